@@ -1,0 +1,44 @@
+# One set of build flags throughout: each other set compiles every library again.
+export CGO_ENABLED := 0
+
+COMMIT := $(shell git rev-parse --short=12 HEAD 2>/dev/null)$(if $(shell git status --porcelain 2>/dev/null),-dirty)
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+LINT_VERSION := v2.15.0
+GOLANGCI_LINT ?= $(shell go env GOPATH)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+# Programs are compiled as the user, and only run as root.
+AS_ROOT := -exec '$(SUDO) env SKIFF_TEST_BIN=$(CURDIR)/bin SKIFF_TEST_KUBECTL=$(SKIFF_TEST_KUBECTL)'
+
+.PHONY: build hello packages demo test lint bench differential clean
+
+build:
+	go build -ldflags '-s -w -X skiff/internal/version.commit=$(COMMIT)' -o bin/skiff .
+
+hello:
+	go build -ldflags '-s -w' -o bin/hello ./examples/hello
+
+packages:
+	@scripts/install-packages crun conmon iptables
+
+demo: packages build hello
+	@SUDO=$(SUDO) examples/demo
+
+test: build hello
+	@scripts/install-packages crun conmon iptables iproute2 busybox-static
+	go test $(AS_ROOT) -tags e2e -timeout 20m ./...
+
+lint: $(GOLANGCI_LINT)
+	go vet -tags e2e ./...
+	$(GOLANGCI_LINT) run ./...
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+bench: packages build
+	go run $(AS_ROOT) ./test/bench $(ARGS)
+
+differential: build
+	go run ./test/differential $(ARGS)
+
+clean:
+	rm -rf bin
