@@ -1,0 +1,194 @@
+package clusterdns
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+	corev1 "k8s.io/api/core/v1"
+
+	"skiff/agent/network/catalog"
+)
+
+const (
+	zone = Domain + "."
+	// ttl is short because asking the node again costs next to nothing.
+	ttl = 5
+	// specification is the version of the Kubernetes DNS specification followed.
+	specification = "1.1.0"
+)
+
+// node is all that one name has: records of every type, and the addresses of
+// the hosts that they mention.
+type node struct {
+	name           string
+	exists         bool
+	records, extra []dns.RR
+}
+
+// answer replies to a query, or returns nil if the name is not the cluster's.
+func answer(services *catalog.Catalog, query *dns.Msg) *dns.Msg {
+	question := query.Question[0]
+	found, name := node{name: question.Name}, strings.ToLower(question.Name)
+	if dns.IsSubDomain(zone, name) {
+		labels := dns.SplitDomainName(name)
+		labels = labels[:len(labels)-dns.CountLabel(zone)]
+		slices.Reverse(labels)
+		found.lookUp(services, labels)
+	} else if found.lookUpReverse(services, name); len(found.records) == 0 {
+		return nil
+	}
+
+	reply := new(dns.Msg).SetReply(query)
+	reply.Authoritative = true
+	for _, record := range dns.Dedup(found.records, nil) {
+		if kind := record.Header().Rrtype; kind == question.Qtype || kind == dns.TypeCNAME || question.Qtype == dns.TypeANY {
+			reply.Answer = append(reply.Answer, record)
+		}
+	}
+	rand.Shuffle(len(reply.Answer), func(i, j int) { reply.Answer[i], reply.Answer[j] = reply.Answer[j], reply.Answer[i] })
+	if question.Qtype == dns.TypeSRV {
+		reply.Extra = dns.Dedup(found.extra, nil)
+	}
+	if len(reply.Answer) == 0 {
+		reply.Ns = []dns.RR{authority()}
+	}
+	if !found.exists && len(found.records) == 0 {
+		reply.Rcode = dns.RcodeNameError
+	}
+	return reply
+}
+
+// lookUp takes the labels below the zone, outermost first.
+func (n *node) lookUp(services *catalog.Catalog, labels []string) {
+	switch {
+	case len(labels) == 0:
+		n.records = []dns.RR{authority()}
+	case len(labels) == 1 && labels[0] == "dns-version":
+		n.records = []dns.RR{&dns.TXT{Hdr: header(n.name, dns.TypeTXT), Txt: []string{specification}}}
+	case labels[0] != "svc" && labels[0] != "pod":
+	case len(labels) <= 2:
+		n.exists = len(labels) == 1 || services.HasNamespace(labels[1])
+	case labels[0] == "svc":
+		if entry := services.Get(catalog.Key{Namespace: labels[1], Name: labels[2]}); entry.Service != nil {
+			n.lookUpService(entry, labels[3:])
+		}
+	case len(labels) == 3:
+		if address, ok := catalog.ParseIPv4(strings.ReplaceAll(labels[2], "-", ".")); ok {
+			n.records = []dns.RR{addressRecord(n.name, address)}
+		}
+	}
+}
+
+func (n *node) lookUpService(entry catalog.Entry, labels []string) {
+	spec := &entry.Service.Spec
+	switch {
+	case spec.Type == corev1.ServiceTypeExternalName:
+		if len(labels) == 0 {
+			n.records = []dns.RR{&dns.CNAME{Hdr: header(n.name, dns.TypeCNAME), Target: dns.Fqdn(spec.ExternalName)}}
+		}
+	case len(labels) == 0:
+		if address, ok := entry.ClusterIP(); ok {
+			n.records = append(n.records, addressRecord(n.name, address))
+		} else {
+			n.addEndpoints(entry, func(catalog.Endpoint) bool { return true })
+		}
+		for _, port := range spec.Ports {
+			n.addPort(entry, port)
+		}
+	case len(labels) == 1:
+		n.addEndpoints(entry, func(endpoint catalog.Endpoint) bool {
+			return labels[0] == endpoint.Hostname || labels[0] == dashed(endpoint.Address)
+		})
+		n.exists = slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool { return labels[0] == protocolLabel(port) })
+	case len(labels) == 2:
+		for _, port := range spec.Ports {
+			if port.Name != "" && labels[0] == protocolLabel(port) && labels[1] == "_"+port.Name {
+				n.addPort(entry, port)
+			}
+		}
+	}
+}
+
+func (n *node) addEndpoints(entry catalog.Entry, chosen func(catalog.Endpoint) bool) {
+	for endpoint := range entry.Endpoints() {
+		if endpoint.Ready && chosen(endpoint) {
+			n.records = append(n.records, addressRecord(n.name, endpoint.Address))
+		}
+	}
+}
+
+func (n *node) addPort(entry catalog.Entry, port corev1.ServicePort) {
+	add := func(target string, address netip.Addr, number uint16) {
+		n.records = append(n.records, &dns.SRV{Hdr: header(n.name, dns.TypeSRV), Weight: 100, Port: number, Target: target})
+		n.extra = append(n.extra, addressRecord(target, address))
+	}
+	if address, ok := entry.ClusterIP(); ok {
+		add(serviceName(entry), address, uint16(port.Port))
+		return
+	}
+	for endpoint := range entry.Endpoints() {
+		if number, serves := endpoint.Port(port); serves && endpoint.Ready {
+			add(endpointName(entry, endpoint), endpoint.Address, number)
+		}
+	}
+}
+
+func (n *node) lookUpReverse(services *catalog.Catalog, name string) {
+	reversed, isReverse := strings.CutSuffix(name, ".in-addr.arpa.")
+	octets := strings.Split(reversed, ".")
+	slices.Reverse(octets)
+	address, ok := catalog.ParseIPv4(strings.Join(octets, "."))
+	if !isReverse || !ok {
+		return
+	}
+	add := func(target string) {
+		n.records = append(n.records, &dns.PTR{Hdr: header(n.name, dns.TypePTR), Ptr: target})
+	}
+	for _, key := range services.Naming(address) {
+		entry := services.Get(key)
+		if entry.Service == nil {
+			continue
+		}
+		if clusterIP, _ := entry.ClusterIP(); clusterIP == address {
+			add(serviceName(entry))
+		}
+		for endpoint := range entry.Endpoints() {
+			if endpoint.Ready && endpoint.Address == address {
+				add(endpointName(entry, endpoint))
+			}
+		}
+	}
+}
+
+func serviceName(entry catalog.Entry) string {
+	return entry.Service.Name + "." + entry.Service.Namespace + ".svc." + zone
+}
+
+func endpointName(entry catalog.Entry, endpoint catalog.Endpoint) string {
+	return cmp.Or(endpoint.Hostname, dashed(endpoint.Address)) + "." + serviceName(entry)
+}
+
+func protocolLabel(port corev1.ServicePort) string {
+	return "_" + strings.ToLower(string(port.Protocol))
+}
+
+func dashed(address netip.Addr) string { return strings.ReplaceAll(address.String(), ".", "-") }
+
+func header(name string, kind uint16) dns.RR_Header {
+	return dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: ttl}
+}
+
+func addressRecord(name string, address netip.Addr) dns.RR {
+	return &dns.A{Hdr: header(name, dns.TypeA), A: address.AsSlice()}
+}
+
+func authority() dns.RR {
+	return &dns.SOA{
+		Hdr: header(zone, dns.TypeSOA), Ns: "ns.dns." + zone, Mbox: "hostmaster." + zone,
+		Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: ttl,
+	}
+}

@@ -1,0 +1,239 @@
+package servicerules
+
+import (
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"skiff/agent/network/catalog"
+	"skiff/internal/iptables"
+)
+
+// A Service with this label belongs to another proxy.
+const otherProxyLabel = "service.kubernetes.io/service-proxy-name"
+
+// DNSService is answered by each node itself, unless it has endpoints.
+var DNSService = catalog.Key{Namespace: "kube-system", Name: "kube-dns"}
+
+// frontend is what a client dials. Without an address it is a port on any of
+// the node's own addresses.
+type frontend struct {
+	protocol string
+	address  netip.Addr
+	port     uint16
+}
+
+// route sends a frontend's new connections on.
+type route struct {
+	frontend
+	rule string
+	// backends are all the places that its connections may go.
+	backends []netip.AddrPort
+}
+
+// Service is the plan for one Service on one node.
+type Service struct {
+	clusterIP netip.Addr
+	chains    iptables.Rules
+	routes    []route
+	// local are the backends that are pods of this node.
+	local []netip.Addr
+}
+
+// PlanService works out one Service's rules. It touches nothing.
+func PlanService(entry catalog.Entry, node Node) *Service {
+	clusterIP, ok := entry.ClusterIP()
+	if !ok {
+		return nil
+	}
+	if _, foreign := entry.Service.Labels[otherProxyLabel]; foreign {
+		return nil
+	}
+	plan := &Service{clusterIP: clusterIP, chains: iptables.Rules{}}
+	for _, port := range entry.Service.Spec.Ports {
+		if protocol, ok := protocols[port.Protocol]; ok {
+			planner := portPlanner{Service: plan, service: entry.Service, port: port, protocol: protocol, node: node}
+			planner.everywhere = backends(entry, port, func(catalog.Endpoint) bool { return true })
+			planner.here = backends(entry, port, func(endpoint catalog.Endpoint) bool { return endpoint.Node == node.Name })
+			isDNS := entry.Service.Namespace == DNSService.Namespace && entry.Service.Name == DNSService.Name && port.Port == 53
+			if isDNS && len(planner.everywhere) == 0 {
+				planner.everywhere, planner.here = []netip.AddrPort{node.DNS}, []netip.AddrPort{node.DNS}
+			}
+			planner.plan()
+		}
+	}
+	return plan
+}
+
+var protocols = map[corev1.Protocol]string{corev1.ProtocolTCP: "tcp", corev1.ProtocolUDP: "udp", corev1.ProtocolSCTP: "sctp"}
+
+// backends returns the ready endpoints among those chosen, or else the draining ones.
+func backends(entry catalog.Entry, port corev1.ServicePort, chosen func(catalog.Endpoint) bool) []netip.AddrPort {
+	var found, draining []netip.AddrPort
+	for endpoint := range entry.Endpoints() {
+		switch number, serves := endpoint.Port(port); {
+		case !serves || number == 0 || !chosen(endpoint):
+		case endpoint.Ready:
+			found = append(found, netip.AddrPortFrom(endpoint.Address, number))
+		case endpoint.Draining:
+			draining = append(draining, netip.AddrPortFrom(endpoint.Address, number))
+		}
+	}
+	if len(found) == 0 {
+		found = draining
+	}
+	slices.SortFunc(found, netip.AddrPort.Compare)
+	return slices.Compact(found)
+}
+
+// portPlanner adds one port to a Service's plan.
+type portPlanner struct {
+	*Service
+	service          *corev1.Service
+	port             corev1.ServicePort
+	protocol         string
+	node             Node
+	everywhere, here []netip.AddrPort
+}
+
+func (p *portPlanner) plan() {
+	spec := &p.service.Spec
+	for _, backend := range slices.Concat(p.everywhere, p.here) {
+		if p.node.PodRange.Contains(backend.Addr()) {
+			p.local = append(p.local, backend.Addr())
+		}
+	}
+	if ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
+		p.route(p.clusterIP, p.port.Port, p.localChain(), p.here)
+	} else {
+		p.route(p.clusterIP, p.port.Port, p.clusterChain(), p.everywhere)
+	}
+
+	reachable := p.everywhere
+	if spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+		reachable = slices.Concat(p.everywhere, p.here)
+	}
+	if p.port.NodePort != 0 {
+		p.route(netip.Addr{}, p.port.NodePort, p.externalChain(), reachable)
+	}
+	for _, text := range spec.ExternalIPs {
+		if address, ok := catalog.ParseIPv4(text); ok {
+			p.route(address, p.port.Port, p.externalChain(), reachable)
+		}
+	}
+	for _, ingress := range p.service.Status.LoadBalancer.Ingress {
+		address, ok := catalog.ParseIPv4(ingress.IP)
+		if ok && spec.Type == corev1.ServiceTypeLoadBalancer && ptr.Deref(ingress.IPMode, "") != corev1.LoadBalancerIPModeProxy {
+			p.route(address, p.port.Port, p.balancerChain(), reachable)
+		}
+	}
+}
+
+func (p *portPlanner) route(address netip.Addr, port int32, chain string, backends []netip.AddrPort) {
+	front := frontend{p.protocol, address, uint16(port)}
+	rule := fmt.Sprintf("%s -m comment --comment %s -j %s", front.match(), plainText(p.service.Namespace+"/"+p.service.Name), chain)
+	p.routes = append(p.routes, route{front, rule, backends})
+}
+
+func (f frontend) match() string {
+	match := fmt.Sprintf("-p %s -m %[1]s --dport %d", f.protocol, f.port)
+	if f.address.IsValid() {
+		return "-d " + f.address.String() + " " + match
+	}
+	return match
+}
+
+func (p *portPlanner) clusterChain() string { return p.chain("ALL-", p.spread(p.everywhere)...) }
+
+func (p *portPlanner) localChain() string {
+	if len(p.here) == 0 && len(p.everywhere) > 0 {
+		// Silence, so that a load balancer's client tries again through another node.
+		return p.chain("LOC-", setMark(markDrop))
+	}
+	return p.chain("LOC-", p.spread(p.here)...)
+}
+
+func (p *portPlanner) externalChain() string {
+	cluster := "-j " + p.clusterChain()
+	if p.service.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal || len(p.everywhere) == 0 {
+		return p.chain("EXT-", setMark(markMasquerade), cluster)
+	}
+	// The policy binds outside clients only, not this node or its pods.
+	const fromNode = "-m addrtype --src-type LOCAL "
+	return p.chain("EXT-",
+		"-s "+p.node.PodRange.String()+" "+cluster,
+		fromNode+setMark(markMasquerade),
+		fromNode+cluster,
+		"-j "+p.localChain())
+}
+
+func (p *portPlanner) balancerChain() string {
+	external := p.externalChain()
+	if len(p.service.Spec.LoadBalancerSourceRanges) == 0 {
+		return external
+	}
+	// A permitted source takes the mark off again.
+	rules := []string{setMark(markDrop)}
+	for _, text := range p.service.Spec.LoadBalancerSourceRanges {
+		if source, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && source.Addr().Is4() {
+			rules = append(rules, "-s "+source.Masked().String()+" "+setMark(markNone))
+		}
+	}
+	return p.chain("SRC-", append(rules, hasMark(markNone)+" -j "+external)...)
+}
+
+// spread gives each backend an equal share of new connections.
+func (p *portPlanner) spread(backends []netip.AddrPort) []string {
+	if len(backends) == 0 {
+		return []string{setMark(markRefuse)}
+	}
+	var returning, fresh []string
+	for i, backend := range backends {
+		rule, target := "-p "+p.protocol, " -j DNAT --to-destination "+backend.String()
+		if left := len(backends) - i; left > 1 {
+			rule += fmt.Sprintf(" -m statistic --mode random --probability %.10f", 1/float64(left))
+		}
+		if p.service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP {
+			clients := " -m recent --name " + p.name("", backend.String())
+			returning = append(returning, fmt.Sprintf("-p %s%s --update --seconds %d --reap%s", p.protocol, clients, p.affinitySeconds(), target))
+			rule += clients + " --set"
+		}
+		fresh = append(fresh, rule+target)
+	}
+	return append(returning, fresh...)
+}
+
+func (p *portPlanner) affinitySeconds() int32 {
+	if config := p.service.Spec.SessionAffinityConfig; config != nil && config.ClientIP != nil && config.ClientIP.TimeoutSeconds != nil {
+		return *config.ClientIP.TimeoutSeconds
+	}
+	return corev1.DefaultClientIPServiceAffinitySeconds
+}
+
+func (p *portPlanner) chain(kind string, rules ...string) string {
+	name := p.name(kind, "")
+	p.chains[iptables.Chain{Table: "nat", Name: name}] = rules
+	return name
+}
+
+// name fits the 28 characters that iptables allows.
+func (p *portPlanner) name(kind, detail string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%s/%d/%s", p.service.Namespace, p.service.Name, p.protocol, p.port.Port, detail))
+	return Prefix + kind + base32.StdEncoding.EncodeToString(sum[:10])
+}
+
+// plainText keeps a name from being read as part of a rule, whatever a master let through.
+func plainText(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r >= 'a' && r <= 'z' || r >= '-' && r <= '9' {
+			return r
+		}
+		return '_'
+	}, name)
+}

@@ -1,0 +1,45 @@
+package iptables
+
+import "testing"
+
+func TestScript(t *testing.T) {
+	const saved = `*nat
+:OUTPUT ACCEPT [0:0]
+:DOCKER - [0:0]
+:MY-OUTPUT - [0:0]
+:MY-OLD - [0:0]
+-A OUTPUT -j MY-OUTPUT
+-A OUTPUT -j DOCKER
+COMMIT
+`
+	for name, test := range map[string]struct {
+		wanted Rules
+		script string
+	}{
+		"adopts its hook, adds the missing one, drops a stale chain": {
+			Rules{{"nat", "MY-OUTPUT"}: {"-j RETURN"}, {"filter", "MY-INPUT"}: nil},
+			"*filter\n:MY-INPUT - [0:0]\n-I INPUT -j MY-INPUT\nCOMMIT\n" +
+				"*nat\n:MY-OLD - [0:0]\n:MY-OUTPUT - [0:0]\n-A MY-OUTPUT -j RETURN\n-X MY-OLD\nCOMMIT\n",
+		},
+		"removes all of its own and nothing else": {
+			nil,
+			"*nat\n:MY-OLD - [0:0]\n:MY-OUTPUT - [0:0]\n-D OUTPUT -j MY-OUTPUT\n-X MY-OLD\n-X MY-OUTPUT\nCOMMIT\n",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ruleset := Ruleset{Prefix: "MY-"}
+			ruleset.parse(saved)
+			if got := string(ruleset.script(test.wanted)); got != test.script {
+				t.Errorf("got\n%swant\n%s", got, test.script)
+			}
+		})
+	}
+}
+
+func TestScriptHoldsOnlyWhatChanged(t *testing.T) {
+	ruleset := Ruleset{Prefix: "MY-", installed: Rules{{"nat", "MY-A"}: {"-j RETURN"}, {"nat", "MY-B"}: {"-j RETURN"}}}
+	got := string(ruleset.script(Rules{{"nat", "MY-A"}: {"-j RETURN"}, {"nat", "MY-B"}: {"-j ACCEPT"}}))
+	if want := "*nat\n:MY-B - [0:0]\n-A MY-B -j ACCEPT\nCOMMIT\n"; got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
