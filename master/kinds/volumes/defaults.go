@@ -1,0 +1,139 @@
+// Package volumes holds the rules for where data comes from: the volumes of a
+// pod, PersistentVolumes, claims, and the downward API.
+package volumes
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"skiff/master/kinds/fill"
+)
+
+// Default fills in a pod's volume, and drops the fields of alpha features.
+func Default(source *corev1.VolumeSource) {
+	if *source == (corev1.VolumeSource{}) {
+		source.EmptyDir = &corev1.EmptyDirVolumeSource{}
+	}
+	if v := source.EmptyDir; v != nil {
+		fill.Clear(&v.Mode)
+	}
+	if v := source.Secret; v != nil {
+		fill.Nil(&v.DefaultMode, corev1.SecretVolumeSourceDefaultMode)
+		fill.Clear(&v.DefaultUser)
+		defaultKeys(v.Items)
+	}
+	if v := source.ConfigMap; v != nil {
+		fill.Nil(&v.DefaultMode, corev1.ConfigMapVolumeSourceDefaultMode)
+		fill.Clear(&v.DefaultUser)
+		defaultKeys(v.Items)
+	}
+	if v := source.DownwardAPI; v != nil {
+		fill.Nil(&v.DefaultMode, corev1.DownwardAPIVolumeSourceDefaultMode)
+		fill.Clear(&v.DefaultUser)
+		defaultDownwardFiles(v.Items)
+	}
+	if v := source.Projected; v != nil {
+		fill.Nil(&v.DefaultMode, corev1.ProjectedVolumeSourceDefaultMode)
+		fill.Clear(&v.DefaultUser)
+		for _, projection := range v.Sources {
+			defaultProjection(projection)
+		}
+	}
+	if v := source.Ephemeral; v != nil && v.VolumeClaimTemplate != nil {
+		DefaultClaim(&v.VolumeClaimTemplate.Spec)
+	}
+	if v := source.ISCSI; v != nil {
+		fill.Zero(&v.ISCSIInterface, "default")
+	}
+	if v := source.RBD; v != nil {
+		defaultRBD(&v.RBDPool, &v.RadosUser, &v.Keyring)
+	}
+	if v := source.ScaleIO; v != nil {
+		defaultScaleIO(&v.StorageMode, &v.FSType)
+	}
+	defaultHostPath(source.HostPath)
+	defaultAzureDisk(source.AzureDisk)
+}
+
+// DefaultPersistent fills in a PersistentVolume's source.
+func DefaultPersistent(source *corev1.PersistentVolumeSource) {
+	if v := source.ISCSI; v != nil {
+		fill.Zero(&v.ISCSIInterface, "default")
+	}
+	if v := source.RBD; v != nil {
+		defaultRBD(&v.RBDPool, &v.RadosUser, &v.Keyring)
+	}
+	if v := source.ScaleIO; v != nil {
+		defaultScaleIO(&v.StorageMode, &v.FSType)
+	}
+	defaultHostPath(source.HostPath)
+	defaultAzureDisk(source.AzureDisk)
+}
+
+// DefaultClaim fills in a claim or a template for one.
+func DefaultClaim(spec *corev1.PersistentVolumeClaimSpec) {
+	fill.Nil(&spec.VolumeMode, corev1.PersistentVolumeFilesystem)
+	fill.Resources(spec.Resources.Limits, spec.Resources.Requests)
+}
+
+func defaultProjection(projection corev1.VolumeProjection) {
+	if p := projection.Secret; p != nil {
+		defaultKeys(p.Items)
+	}
+	if p := projection.ConfigMap; p != nil {
+		defaultKeys(p.Items)
+	}
+	if p := projection.DownwardAPI; p != nil {
+		defaultDownwardFiles(p.Items)
+	}
+	if p := projection.ServiceAccountToken; p != nil {
+		fill.Nil(&p.ExpirationSeconds, 3600)
+		fill.Clear(&p.User)
+	}
+	if p := projection.ClusterTrustBundle; p != nil {
+		fill.Clear(&p.User)
+	}
+	if p := projection.PodCertificate; p != nil {
+		fill.Clear(&p.User)
+	}
+}
+
+func defaultKeys(items []corev1.KeyToPath) {
+	for i := range items {
+		fill.Clear(&items[i].User)
+	}
+}
+
+func defaultDownwardFiles(items []corev1.DownwardAPIVolumeFile) {
+	for i := range items {
+		fill.Clear(&items[i].User)
+		if ref := items[i].FieldRef; ref != nil {
+			fill.Zero(&ref.APIVersion, "v1")
+		}
+	}
+}
+
+func defaultHostPath(v *corev1.HostPathVolumeSource) {
+	if v != nil {
+		fill.Nil(&v.Type, corev1.HostPathUnset)
+	}
+}
+
+func defaultAzureDisk(v *corev1.AzureDiskVolumeSource) {
+	if v != nil {
+		fill.Nil(&v.CachingMode, corev1.AzureDataDiskCachingReadWrite)
+		fill.Nil(&v.Kind, corev1.AzureSharedBlobDisk)
+		fill.Nil(&v.FSType, "ext4")
+		fill.Nil(&v.ReadOnly, false)
+	}
+}
+
+func defaultRBD(pool, user, keyring *string) {
+	fill.Zero(pool, "rbd")
+	fill.Zero(user, "admin")
+	fill.Zero(keyring, "/etc/ceph/keyring")
+}
+
+func defaultScaleIO(mode, fsType *string) {
+	fill.Zero(mode, "ThinProvisioned")
+	fill.Zero(fsType, "xfs")
+}
