@@ -3,11 +3,177 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
+
+	"skiff/agent/cgroups"
+	"skiff/agent/containers"
+	"skiff/agent/images"
+	"skiff/agent/machine"
+	"skiff/agent/mounts"
+	"skiff/agent/network"
+	"skiff/agent/node"
+	"skiff/agent/nodeapi"
+	"skiff/agent/pods"
+	"skiff/internal/datadir"
+)
+
+const (
+	// dataFormat is the version of what is kept in Config.DataDir.
+	dataFormat = 1
+	// runDir is a tmpfs for what must not outlast a reboot, or touch a disk.
+	runDir = "/run/skiff/agent"
 )
 
 // Run runs the agent until ctx ends. Containers keep running when it returns.
-func Run(ctx context.Context, config Config) error { return errors.ErrUnsupported }
+func Run(ctx context.Context, config Config) (err error) {
+	master, err := config.complete()
+	if err != nil {
+		return err
+	}
+	lock, err := claim(config.DataDir)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lock.Close()) }()
+	parts, ctx := errgroup.WithContext(ctx)
+	a, err := assemble(ctx, config, master)
+	if err != nil {
+		return err
+	}
+	run := func(part func()) { parts.Go(func() error { part(); return nil }) }
+	parts.Go(func() error { return a.network.Run(ctx) })
+	run(a.pods.Run)
+	run(func() { a.pods.RelievePressure(func(p pods.Pressure) { a.node.SetPressure(p.Memory, p.Disk) }) })
+	run(func() {
+		select {
+		case <-a.network.Ready():
+			a.node.NetworkReady()
+		case <-ctx.Done():
+		}
+	})
+	run(func() {
+		a.node.Register(ctx)
+		run(func() { a.node.KeepTunnel(ctx, master, a.api.Serve) })
+		run(func() { a.node.KeepLease(ctx) })
+		a.node.Run(ctx)
+	})
+	return parts.Wait()
+}
+
+// claim makes this process the node's only agent.
+func claim(dataDir string) (*os.File, error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("the agent needs root; run it with sudo")
+	}
+	// Containers' files and directories get the modes that their users expect.
+	unix.Umask(0o022)
+	lock, err := datadir.Open(dataDir, dataFormat)
+	if err != nil {
+		return nil, err
+	}
+	if err := mounts.Tmpfs(runDir, unix.MS_NODEV, "mode=700"); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
+}
+
+type agent struct {
+	network *network.Network
+	pods    *pods.Manager
+	node    *node.Reporter
+	api     *nodeapi.Server
+}
+
+func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, error) {
+	client, err := kubernetes.NewForConfig(master)
+	if err != nil {
+		return nil, fmt.Errorf("use %s: %w", config.Kubeconfig, err)
+	}
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.CoreV1().Events("")})
+	events := broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "kubelet", Host: config.NodeName})
+
+	capacity, allocatable, err := machine.Resources(config.DataDir, config.MaxPods)
+	if err != nil {
+		return nil, err
+	}
+	tree, err := cgroups.NewTree(allocatable.Cpu().MilliValue(), allocatable.Memory().Value())
+	if err != nil {
+		return nil, err
+	}
+	store, err := images.Open(filepath.Join(config.DataDir, "images"))
+	if err != nil {
+		return nil, err
+	}
+	handler := filepath.Base(config.Runtime)
+	a := &agent{node: node.NewReporter(node.Options{
+		Client: client, Events: events, Images: store, Name: config.NodeName, Address: config.NodeAddress, Labels: config.Labels,
+		RuntimeHandler: handler, Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
+	})}
+	a.network, err = network.New(network.Config{
+		Client: client, NodeName: config.NodeName, NodeAddress: config.NodeAddress,
+		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.node.NodeChanged,
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.pods = pods.NewManager(ctx, pods.Options{
+		Client: client, Events: events, Images: store, Network: a.network, Cgroups: tree, Dirs: podDirs(config.DataDir),
+		NodeName: config.NodeName, NodeAddress: config.NodeAddress, RuntimeHandler: handler, Capacity: capacity, Allocatable: allocatable,
+	})
+	runtime, err := openRuntime(config, store, a.network, a.pods.Wake)
+	if err != nil {
+		return nil, err
+	}
+	a.api = &nodeapi.Server{NodeName: config.NodeName, DataDir: config.DataDir, Pods: a.pods, Runtime: runtime, Images: store}
+	return a, errors.Join(a.network.Retain(runtime.PodUIDs()), a.pods.Open(runtime))
+}
+
+func podDirs(dataDir string) pods.Dirs {
+	return pods.Dirs{Data: dataDir, Memory: runDir, Kubelet: "/var/lib/kubelet", Log: "/var/log"}
+}
+
+func openRuntime(config Config, store *images.Store, podNetwork containers.Network, onExit func(podUID string)) (*containers.Runtime, error) {
+	return containers.Open(containers.Options{
+		Program: config.Runtime, DataDir: filepath.Join(config.DataDir, "containers"), RunDir: runDir,
+		Images: store, Network: podNetwork, OnExit: onExit,
+	})
+}
 
 // StopPods stops every container gracefully and unmounts what the pods used. It
-// keeps their data, and needs that no agent is running.
-func StopPods(ctx context.Context, config Config) error { return errors.ErrUnsupported }
+// keeps their data, and needs that no agent is running. When ctx ends, it stops
+// waiting and kills them.
+func StopPods(ctx context.Context, config Config) (err error) {
+	if err := config.completePaths(); err != nil {
+		return err
+	}
+	lock, err := claim(config.DataDir)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, lock.Close()) }()
+	// The network is never run, so its client needs no master.
+	podNetwork, err := network.New(network.Config{Client: kubernetes.New(nil), DataDir: config.DataDir, RunDir: runDir})
+	if err != nil {
+		return err
+	}
+	runtime, err := openRuntime(config, nil, podNetwork, func(string) {})
+	if err != nil {
+		return err
+	}
+	if err := pods.Shutdown(ctx, runtime, podDirs(config.DataDir)); err != nil {
+		return err
+	}
+	return errors.Join(cgroups.Remove(cgroups.Root), mounts.Remove(runDir))
+}

@@ -5,7 +5,23 @@
 // it: a later Run adopts them, and only [StopPods] ends them.
 package agent
 
-import "net/netip"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"path/filepath"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	nodeutil "k8s.io/component-helpers/node/util"
+
+	"skiff/internal/version"
+)
 
 // DefaultDataDir holds images, writable layers and what the agent knows of its pods.
 const DefaultDataDir = "/var/lib/skiff/agent"
@@ -28,4 +44,60 @@ type Config struct {
 	Labels map[string]string
 	// Ready, if set, is called once the node can run pods.
 	Ready func()
+}
+
+func (c *Config) completePaths() (err error) {
+	c.Runtime = cmp.Or(c.Runtime, "crun")
+	c.DataDir, err = filepath.Abs(cmp.Or(c.DataDir, DefaultDataDir))
+	return err
+}
+
+// complete fills in the defaults, and returns the way to the master.
+func (c *Config) complete() (*rest.Config, error) {
+	if err := c.completePaths(); err != nil {
+		return nil, err
+	}
+	if c.MaxPods = cmp.Or(c.MaxPods, 250); c.MaxPods < 0 {
+		return nil, fmt.Errorf("max-pods is %d; it must be greater than 0", c.MaxPods)
+	}
+	if c.Ready == nil {
+		c.Ready = func() {}
+	}
+	if c.Kubeconfig == "" {
+		return nil, errors.New("the agent needs a kubeconfig with the node's identity")
+	}
+	master, err := clientcmd.BuildConfigFromFlags("", c.Kubeconfig)
+	if err != nil {
+		return nil, fmt.Errorf("read the node's kubeconfig: %w", err)
+	}
+	master.QPS, master.ContentType, master.WarningHandler = -1, runtime.ContentTypeProtobuf, rest.NoWarnings{}
+	// The first word names the manager of the fields that a node writes.
+	master.UserAgent = "kubelet/" + version.Kubernetes
+	if c.NodeName, err = nodeutil.GetHostname(c.NodeName); err != nil {
+		return nil, err
+	}
+	if !c.NodeAddress.IsValid() {
+		if c.NodeAddress, err = addressTowards(master.Host); err != nil {
+			return nil, fmt.Errorf("find this node's address: %w; set node-address", err)
+		}
+	}
+	return master, nil
+}
+
+func addressTowards(server string) (netip.Addr, error) {
+	master, err := url.Parse(server)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	// Connecting a UDP socket chooses a route, and sends nothing.
+	conn, err := net.Dial("udp4", net.JoinHostPort(master.Hostname(), cmp.Or(master.Port(), "443")))
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	ip := conn.LocalAddr().(*net.UDPAddr).IP
+	if err = conn.Close(); err == nil && ip.IsLoopback() {
+		ip, err = utilnet.ChooseHostInterface()
+	}
+	address, _ := netip.AddrFromSlice(ip) // err says if there is none
+	return address.Unmap(), err
 }

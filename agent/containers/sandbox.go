@@ -1,0 +1,216 @@
+package containers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"skiff/agent/cri"
+	"skiff/agent/mounts"
+)
+
+// sandbox is kept as JSON until the next reboot.
+type sandbox struct {
+	cri.Sandbox
+	PodUID       string            `json:"podUID"`
+	Hostname     string            `json:"hostname"`
+	LogDir       string            `json:"logDir"`
+	CgroupParent string            `json:"cgroupParent"`
+	HostNetwork  bool              `json:"hostNetwork"`
+	HostIPC      bool              `json:"hostIPC"`
+	Sysctls      map[string]string `json:"sysctls,omitempty"`
+	// InitID is the container that holds a shared PID namespace, if any.
+	InitID string `json:"initID,omitempty"`
+
+	stopping bool
+}
+
+// RunSandbox implements [cri.Runtime].
+func (r *Runtime) RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig) error {
+	namespaces := config.GetLinux().GetSecurityContext().GetNamespaceOptions()
+	box := &sandbox{
+		Sandbox:      cri.Sandbox{ID: newID()},
+		PodUID:       config.Metadata.Uid,
+		Hostname:     config.Hostname,
+		LogDir:       config.LogDirectory,
+		CgroupParent: config.Linux.CgroupParent,
+		HostNetwork:  namespaces.GetNetwork() == runtimeapi.NamespaceMode_NODE,
+		HostIPC:      namespaces.GetIpc() == runtimeapi.NamespaceMode_NODE,
+		Sysctls:      config.Linux.Sysctls,
+	}
+	if err := r.buildSandbox(ctx, box, config.PortMappings, namespaces.GetPid() == runtimeapi.NamespaceMode_POD); err != nil {
+		return errors.Join(err, r.StopSandbox(context.WithoutCancel(ctx), box.PodUID))
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sandboxes[box.PodUID] = box
+	return nil
+}
+
+func (r *Runtime) buildSandbox(ctx context.Context, box *sandbox, ports []*runtimeapi.PortMapping, sharePID bool) (err error) {
+	dir := r.sandboxDir(box.PodUID)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if !box.HostIPC {
+		if err := newNamespace("ipc", unix.CLONE_NEWIPC, dir, func() error { return nil }); err != nil {
+			return err
+		}
+		if err := mounts.Tmpfs(filepath.Join(dir, "shm"), unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=1777,size=64m"); err != nil {
+			return err
+		}
+	}
+	if !box.HostNetwork {
+		if err := newNamespace("net", unix.CLONE_NEWNET, dir, openUpNetwork); err != nil {
+			return err
+		}
+		if box.IP, err = r.Network.Attach(box.PodUID, filepath.Join(dir, "net"), ports); err != nil {
+			return fmt.Errorf("set up the pod's network: %w", err)
+		}
+	}
+	if sharePID {
+		if box.InitID, err = r.runInit(ctx, box); err != nil {
+			return err
+		}
+	}
+	return writeRecord(dir, box)
+}
+
+// openUpNetwork brings up the loopback, and lets any user in the pod listen on
+// any port and ping, as containerd does.
+func openUpNetwork() error {
+	const loopbackIndex = 1
+	return errors.Join(
+		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}),
+		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
+		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0))
+}
+
+// newNamespace makes a namespace that lives as the file dir/kind, and calls setUp in it.
+func newNamespace(kind string, flag int, dir string, setUp func() error) error {
+	err := onBorrowedThread(kind, func() error {
+		if err := unix.Unshare(flag); err != nil {
+			return err
+		}
+		return errors.Join(mounts.Bind("/proc/thread-self/ns/"+kind, filepath.Join(dir, kind)), setUp())
+	})
+	if err != nil {
+		return fmt.Errorf("create %s namespace: %w", kind, err)
+	}
+	return nil
+}
+
+// onBorrowedThread lets work move its thread to another namespace of the kind.
+func onBorrowedThread(kind string, work func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		home, err := os.Open("/proc/thread-self/ns/" + kind)
+		if err != nil {
+			runtime.UnlockOSThread()
+			done <- err
+			return
+		}
+		err = work()
+		// A thread that cannot go home stays locked, and ends with this goroutine.
+		if unix.Setns(int(home.Fd()), 0) == nil {
+			runtime.UnlockOSThread()
+		}
+		done <- errors.Join(err, home.Close())
+	}()
+	return <-done
+}
+
+// StopSandbox implements [cri.Runtime].
+func (r *Runtime) StopSandbox(ctx context.Context, podUID string) error {
+	var inside []*container
+	r.mu.Lock()
+	if box := r.sandboxes[podUID]; box != nil {
+		box.stopping = true
+	}
+	for _, c := range r.containers {
+		if c.PodUID == podUID {
+			inside = append(inside, c)
+		}
+	}
+	r.mu.Unlock()
+
+	dir := r.sandboxDir(podUID)
+	if err := mounts.Remove(filepath.Join(dir, recordName)); err != nil {
+		return err
+	}
+	for _, c := range inside {
+		err := r.StopContainer(ctx, c.ID, 0)
+		if err == nil && c.Name == initName {
+			err = r.RemoveContainer(ctx, c.ID)
+		} else if err == nil {
+			err = r.release(c)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := r.Network.Detach(podUID); err != nil {
+		return fmt.Errorf("take down the pod's network: %w", err)
+	}
+	if err := mounts.Remove(dir); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.sandboxes, podUID)
+	return nil
+}
+
+func (r *Runtime) sandbox(podUID string) (*sandbox, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if box := r.sandboxes[podUID]; box != nil && !box.stopping {
+		return box, nil
+	}
+	return nil, errors.New("the pod has no running sandbox")
+}
+
+// DialPort implements [cri.Runtime].
+func (r *Runtime) DialPort(ctx context.Context, podUID string, port int32) (conn net.Conn, err error) {
+	box, err := r.sandbox(podUID)
+	if err != nil {
+		return nil, err
+	}
+	// With a literal address, the dialer makes its socket on the calling thread.
+	dial := func() (err error) {
+		var dialer net.Dialer
+		if conn, err = dialer.DialContext(ctx, "tcp4", "127.0.0.1:"+strconv.Itoa(int(port))); err == nil {
+			return nil
+		}
+		var err6 error
+		if conn, err6 = dialer.DialContext(ctx, "tcp6", "[::1]:"+strconv.Itoa(int(port))); err6 == nil {
+			return nil
+		}
+		return err
+	}
+	if box.HostNetwork {
+		err = dial()
+		return conn, err
+	}
+	err = onBorrowedThread("net", func() error {
+		namespace, err := os.Open(filepath.Join(r.sandboxDir(podUID), "net"))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET), namespace.Close()); err != nil {
+			return err
+		}
+		return dial()
+	})
+	return conn, err
+}

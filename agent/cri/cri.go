@@ -1,0 +1,121 @@
+// Package cri is the boundary between pod workers and a container runtime.
+//
+// What goes down is the CRI's own configuration messages, so that a runtime
+// behind a socket needs no translation. What comes up is [Pod], a snapshot that
+// is cheap to take, and a call to say that it has changed.
+package cri
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
+)
+
+// Runtime runs sandboxes and containers. A pod has one sandbox at most, so the
+// pod's UID names it. Stopping or removing what is gone succeeds.
+type Runtime interface {
+	// PodUIDs lists the pods that have a sandbox or a container, live or not.
+	PodUIDs() []string
+	Pod(uid string) Pod
+
+	RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig) error
+	// StopSandbox kills what still runs in the sandbox and frees its address.
+	// The records of its containers stay.
+	StopSandbox(ctx context.Context, podUID string) error
+
+	// RunContainer creates and starts a container. One that cannot start is
+	// recorded as exited with ReasonStartError, and is not an error here.
+	RunContainer(ctx context.Context, podUID string, config *runtimeapi.ContainerConfig) (Container, error)
+	// StopContainer sends the stop signal, kills after grace, and awaits the exit.
+	StopContainer(ctx context.Context, id string, grace time.Duration) error
+	// Exited returns a channel that is closed once the container is not running.
+	Exited(id string) <-chan struct{}
+	// UpdateContainer changes a running container's resources, and then sets the annotations.
+	UpdateContainer(ctx context.Context, id string, resources *runtimeapi.LinuxContainerResources, annotations map[string]string) error
+	RemoveContainer(ctx context.Context, id string) error
+	// WritableBytes is the disk space that the container's own files take.
+	WritableBytes(id string) (int64, error)
+
+	// Exec runs a command in a container and returns its exit code.
+	Exec(ctx context.Context, id string, command []string, streams Streams) (int, error)
+	Attach(ctx context.Context, id string, streams Streams) error
+	// DialPort connects to a TCP port on the pod's own loopback.
+	DialPort(ctx context.Context, podUID string, port int32) (net.Conn, error)
+}
+
+// Pod is what a runtime holds for one pod.
+type Pod struct {
+	// Sandbox is the zero value when there is none.
+	Sandbox Sandbox
+	// Containers are in order of attempt.
+	Containers []Container
+}
+
+// Sandbox is the namespaces that a pod's containers share.
+type Sandbox struct {
+	// ID differs for each sandbox that a pod has had.
+	ID string `json:"id"`
+	// Ready is false for one that is broken and must be stopped.
+	Ready bool `json:"-"`
+	// IP is invalid on the host's network.
+	IP netip.Addr `json:"ip"`
+}
+
+// Container is one run of one of a pod's containers. Its JSON is kept on disk.
+type Container struct {
+	ID        string `json:"id"`
+	PodUID    string `json:"podUID"`
+	SandboxID string `json:"sandboxID"`
+	Name      string `json:"name"`
+	Attempt   int32  `json:"attempt"`
+	Image     string `json:"image"`
+	ImageRef  string `json:"imageRef"`
+	// ImageIDs are its own image and those that it mounts.
+	ImageIDs    []string          `json:"imageIDs"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	LogPath     string            `json:"logPath"`
+	User        *User             `json:"user,omitempty"`
+	StartedAt   time.Time         `json:"startedAt"`
+	// Exit is nil while it runs.
+	Exit *Exit `json:"exit,omitempty"`
+}
+
+// User is who a container's first process runs as.
+type User struct {
+	UID    int64   `json:"uid"`
+	GID    int64   `json:"gid"`
+	Groups []int64 `json:"groups"`
+}
+
+// Exit is how a container ended.
+type Exit struct {
+	At      time.Time `json:"at"`
+	Code    int32     `json:"code"`
+	Reason  string    `json:"reason"`
+	Message string    `json:"message,omitempty"`
+}
+
+// Reasons for an exit, as Kubernetes words them.
+const (
+	ReasonCompleted  = "Completed"
+	ReasonError      = "Error"
+	ReasonOOMKilled  = "OOMKilled"
+	ReasonStartError = "StartError"
+	ReasonUnknown    = "Unknown"
+)
+
+// Streams connects a caller to a process. Any of them may be nil.
+type Streams struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	TTY            bool
+	Resize         <-chan TerminalSize
+}
+
+// TerminalSize is in characters.
+type TerminalSize = remotecommand.TerminalSize

@@ -1,0 +1,121 @@
+// Package machine measures the computer that the agent runs on.
+package machine
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"skiff/internal/version"
+)
+
+// MemoryReserve is the memory, in bytes, that pods may not take.
+const MemoryReserve = 100 << 20
+
+// largestDiskReserve keeps a large disk from counting as full with much left.
+const largestDiskReserve = 2 << 30
+
+// Memory is in bytes. Available counts the cache that the kernel can give up.
+type Memory struct{ Total, Available, Free int64 }
+
+// ReadMemory measures the machine's memory.
+func ReadMemory() (memory Memory, err error) {
+	text, err := os.ReadFile("/proc/meminfo")
+	fields := map[string]*int64{"MemTotal": &memory.Total, "MemAvailable": &memory.Available, "MemFree": &memory.Free}
+	for line := range strings.Lines(string(text)) {
+		if name, value, _ := strings.Cut(line, ":"); fields[name] != nil && err == nil {
+			_, err = fmt.Sscan(value, fields[name])
+			*fields[name] <<= 10
+		}
+	}
+	return memory, err
+}
+
+// Disk is in bytes.
+type Disk struct{ Total, Available int64 }
+
+// Reserve is the space that pods may not take.
+func (d Disk) Reserve() int64 { return min(d.Total/10, largestDiskReserve) }
+
+// ReadDisk measures the file system that holds path.
+func ReadDisk(path string) (Disk, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return Disk{}, fmt.Errorf("measure %s: %w", path, err)
+	}
+	return Disk{Total: int64(stat.Blocks) * stat.Frsize, Available: int64(stat.Bavail) * stat.Frsize}, nil
+}
+
+// CPUNanoseconds is the time that all processors have been busy since the boot.
+func CPUNanoseconds() (int64, error) {
+	const tick = 10_000_000
+	text, err := os.ReadFile("/proc/stat")
+	if err != nil {
+		return 0, err
+	}
+	var user, nice, system, idle, waiting, interrupts, deferred int64
+	_, err = fmt.Sscanf(string(text), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &deferred)
+	return (user + nice + system + interrupts + deferred) * tick, err
+}
+
+// Resources is what the machine has, and how much of that pods may ask for.
+func Resources(dataDir string, maxPods int) (capacity, allocatable corev1.ResourceList, err error) {
+	memory, err := ReadMemory()
+	if err != nil {
+		return nil, nil, err
+	}
+	disk, err := ReadDisk(dataDir)
+	list := func(memory, disk int64) corev1.ResourceList {
+		return corev1.ResourceList{
+			corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
+			corev1.ResourcePods:             *resource.NewQuantity(int64(maxPods), resource.DecimalSI),
+			corev1.ResourceMemory:           *resource.NewQuantity(memory, resource.BinarySI),
+			corev1.ResourceEphemeralStorage: *resource.NewQuantity(disk, resource.BinarySI),
+		}
+	}
+	return list(memory.Total, disk.Total), list(memory.Total-MemoryReserve, disk.Total-disk.Reserve()), err
+}
+
+// Info describes the machine. What it does not tell is left empty.
+func Info() corev1.NodeSystemInfo {
+	read := func(path string) string {
+		text, _ := os.ReadFile(path)
+		return strings.TrimSpace(string(text))
+	}
+	info := corev1.NodeSystemInfo{
+		MachineID:               read("/etc/machine-id"),
+		SystemUUID:              read("/sys/class/dmi/id/product_uuid"),
+		BootID:                  read("/proc/sys/kernel/random/boot_id"),
+		KernelVersion:           read("/proc/sys/kernel/osrelease"),
+		ContainerRuntimeVersion: "skiff://" + version.Release,
+		KubeletVersion:          version.Kubernetes,
+		OperatingSystem:         runtime.GOOS,
+		Architecture:            runtime.GOARCH,
+	}
+	for line := range strings.Lines(read("/etc/os-release")) {
+		if name, found := strings.CutPrefix(line, "PRETTY_NAME="); found {
+			info.OSImage = strings.Trim(name, "\"'\n")
+		}
+	}
+	return info
+}
+
+// ResolvConf is the machine's resolver settings, as they work from inside a pod.
+func ResolvConf() (string, error) {
+	text, err := os.ReadFile("/etc/resolv.conf")
+	// That is systemd-resolved, which answers only on the machine's own loopback.
+	if strings.Contains(string(text), "nameserver 127.0.0.53") {
+		text, err = os.ReadFile("/run/systemd/resolve/resolv.conf")
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return string(text), err
+}

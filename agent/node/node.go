@@ -1,0 +1,270 @@
+// Package node is the agent's presence in the API: its Node, that Node's
+// status and Lease, and the tunnel that stands for its heartbeat.
+//
+// Start at [Reporter.Run]. The status is written when it changes, never on a timer.
+package node
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/retry"
+
+	"skiff/agent/images"
+	"skiff/agent/machine"
+	"skiff/internal/tunnel"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	// listedImages is how many of the largest images the status names.
+	listedImages = 50
+)
+
+// Options describes the node.
+type Options struct {
+	Client                kubernetes.Interface
+	Events                record.EventRecorder
+	Images                *images.Store
+	Name                  string
+	Address               netip.Addr
+	Labels                map[string]string
+	RuntimeHandler        string
+	Capacity, Allocatable corev1.ResourceList
+	// OnReady is called once, when pods can first be scheduled here.
+	OnReady func()
+}
+
+// Reporter is safe for concurrent use.
+type Reporter struct {
+	Options
+	info  corev1.NodeSystemInfo
+	woken chan struct{}
+
+	mu    sync.Mutex
+	facts facts
+}
+
+type facts struct {
+	// node is the last that was heard of the Node, or nil.
+	node                         *corev1.Node
+	networkReady, connected      bool
+	memoryPressure, diskPressure bool
+}
+
+// NewReporter returns a reporter for a node that is not ready yet.
+func NewReporter(options Options) *Reporter {
+	options.OnReady = sync.OnceFunc(options.OnReady)
+	return &Reporter{Options: options, info: machine.Info(), woken: make(chan struct{}, 1)}
+}
+
+func (r *Reporter) learn(alter func(*facts)) {
+	r.mu.Lock()
+	alter(&r.facts)
+	r.mu.Unlock()
+	select {
+	case r.woken <- struct{}{}:
+	default:
+	}
+}
+
+// NodeChanged tells of the Node as it now is in the API, or of nil when it is deleted.
+func (r *Reporter) NodeChanged(node *corev1.Node) { r.learn(func(f *facts) { f.node = node }) }
+
+// NetworkReady tells that pods can be given addresses.
+func (r *Reporter) NetworkReady() { r.learn(func(f *facts) { f.networkReady = true }) }
+
+// SetPressure tells what the node is short of.
+func (r *Reporter) SetPressure(memory, disk bool) {
+	r.learn(func(f *facts) { f.memoryPressure, f.diskPressure = memory, disk })
+}
+
+// Register creates the Node or takes it over, trying until ctx ends. A Node
+// that is deleted later stays deleted until the agent starts again.
+func (r *Reporter) Register(ctx context.Context) {
+	persist(ctx, "register the node", func(ctx context.Context) error {
+		nodes := r.Client.CoreV1().Nodes()
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Name}}
+		r.identify(node)
+		r.describe(&node.Status, facts{}, metav1.Now())
+		if _, err := nodes.Create(ctx, node, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+		existing, err := nodes.Get(ctx, r.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		node = existing.DeepCopy()
+		if r.identify(node); !apiequality.Semantic.DeepEqual(node.ObjectMeta, existing.ObjectMeta) {
+			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
+		}
+		return err
+	})
+}
+
+func (r *Reporter) identify(node *corev1.Node) {
+	labels := map[string]string{
+		corev1.LabelHostname: r.Name, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH,
+		"beta.kubernetes.io/os": runtime.GOOS, "beta.kubernetes.io/arch": runtime.GOARCH,
+	}
+	maps.Copy(labels, r.Labels)
+	for key, value := range labels {
+		metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
+	}
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, tunnel.NodeAnnotation, "true")
+}
+
+// Run keeps the Node's status true until ctx ends.
+func (r *Reporter) Run(ctx context.Context) {
+	for {
+		imagesChanged := r.Images.Changed()
+		persist(ctx, "report the node's status", r.report)
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.woken:
+		case <-imagesChanged:
+		}
+	}
+}
+
+func (r *Reporter) report(ctx context.Context) error {
+	r.mu.Lock()
+	now := r.facts
+	r.mu.Unlock()
+	// Until then the node says nothing: its pods may be serving, and the master judges it by the tunnel.
+	if now.node == nil || !now.networkReady || !now.connected {
+		return nil
+	}
+	nodes, current := r.Client.CoreV1().Nodes(), now.node
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
+		if current == nil {
+			if current, err = nodes.Get(ctx, r.Name, metav1.GetOptions{}); err != nil {
+				return err
+			}
+		}
+		before, node := current, current.DeepCopy()
+		current = nil
+		if r.describe(&node.Status, now, metav1.Now()); apiequality.Semantic.DeepEqual(node.Status, before.Status) {
+			if !slices.ContainsFunc(node.Spec.Taints, keepsPodsOff) {
+				r.OnReady()
+			}
+			return nil
+		}
+		if _, err = nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{}); err == nil {
+			r.announce(before, node)
+		}
+		return err
+	})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func keepsPodsOff(taint corev1.Taint) bool {
+	return taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable
+}
+
+// announce sends an event for each condition that has changed.
+func (r *Reporter) announce(before, after *corev1.Node) {
+	about := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: r.Name, UID: after.UID}
+	for _, condition := range after.Status.Conditions {
+		if i := conditionIndex(&before.Status, condition.Type); i >= 0 && before.Status.Conditions[i].Status != condition.Status {
+			reason := strings.Replace(condition.Reason, "Kubelet", "Node", 1)
+			r.Events.Eventf(about, corev1.EventTypeNormal, reason, "Node %s status is now: %s", r.Name, reason)
+		}
+	}
+}
+
+// describe fills in the node's own part of its status.
+func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.Time) {
+	capacity, allocatable := r.Capacity.DeepCopy(), r.Allocatable.DeepCopy()
+	for name, amount := range status.Capacity {
+		if strings.Contains(string(name), "/") { // an extended resource, which its owner advertises
+			capacity[name], allocatable[name] = amount, amount
+		}
+	}
+	status.Capacity, status.Allocatable, status.NodeInfo, status.Images = capacity, allocatable, r.info, r.largestImages()
+	status.Addresses = append(
+		[]corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: r.Address.String()}, {Type: corev1.NodeHostName, Address: r.Name}},
+		slices.DeleteFunc(status.Addresses, func(a corev1.NodeAddress) bool {
+			return a.Type == corev1.NodeInternalIP || a.Type == corev1.NodeHostName
+		})...)
+	features := &corev1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: new(true), UserNamespaces: new(false)}
+	status.RuntimeHandlers = []corev1.NodeRuntimeHandler{{Features: features}, {Name: r.RuntimeHandler, Features: features}}
+	status.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
+
+	set := func(kind corev1.NodeConditionType, holds bool, yes, no [2]string) {
+		condition := corev1.NodeCondition{Type: kind, Status: corev1.ConditionFalse, Reason: no[0], Message: no[1], LastHeartbeatTime: now, LastTransitionTime: now}
+		if holds {
+			condition.Status, condition.Reason, condition.Message = corev1.ConditionTrue, yes[0], yes[1]
+		}
+		if i := conditionIndex(status, kind); i < 0 {
+			status.Conditions = append(status.Conditions, condition)
+		} else if status.Conditions[i].Status != condition.Status {
+			status.Conditions[i] = condition
+		}
+	}
+	set(corev1.NodeMemoryPressure, known.memoryPressure,
+		[2]string{"KubeletHasInsufficientMemory", "kubelet has insufficient memory available"},
+		[2]string{"KubeletHasSufficientMemory", "kubelet has sufficient memory available"})
+	set(corev1.NodeDiskPressure, known.diskPressure,
+		[2]string{"KubeletHasDiskPressure", "kubelet has disk pressure"},
+		[2]string{"KubeletHasNoDiskPressure", "kubelet has no disk pressure"})
+	set(corev1.NodeReady, known.networkReady,
+		[2]string{"KubeletReady", "kubelet is posting ready status"},
+		[2]string{"KubeletNotReady", "the pod network is not set up yet"})
+}
+
+func conditionIndex(status *corev1.NodeStatus, kind corev1.NodeConditionType) int {
+	return slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
+}
+
+func (r *Reporter) largestImages() (listed []corev1.ContainerImage) {
+	for _, image := range r.Images.List() {
+		if len(image.Names) > 0 {
+			listed = append(listed, corev1.ContainerImage{Names: image.Names, SizeBytes: image.Size})
+		}
+	}
+	slices.SortStableFunc(listed, func(a, b corev1.ContainerImage) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) })
+	return listed[:min(len(listed), listedImages)]
+}
+
+// persist tries until it succeeds or ctx ends. The pause is a share of the time
+// spent so far: a restarted master is found at once, and a long outage costs little.
+func persist(ctx context.Context, what string, try func(context.Context) error) {
+	const quiet = 2 * time.Second
+	for began, reported := time.Now(), false; ; {
+		attempt, cancel := context.WithTimeout(ctx, requestTimeout)
+		err := try(attempt)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		outage := time.Since(began)
+		if outage > quiet && !reported {
+			slog.Warn("cannot "+what+"; still trying", "error", err)
+			reported = true
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(min(max(outage/8, 5*time.Millisecond), time.Second)):
+		}
+	}
+}

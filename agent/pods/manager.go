@@ -1,0 +1,273 @@
+// Package pods runs the pods that are bound to a node.
+//
+// Start at [Manager.Run]. Each pod has one worker. When anything happens to the
+// pod, its worker takes a snapshot (state.go), and two pure functions turn that
+// into the next actions (plan.go) and the pod's status (status.go). Actions that
+// may take long run beside the worker, and wake it when they end.
+//
+// A worker keeps nothing on disk that it cannot do without: after a crash it
+// goes on from what the runtime holds and from the pod's status.
+package pods
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
+
+	"skiff/agent/cgroups"
+	"skiff/agent/cri"
+	"skiff/agent/images"
+	"skiff/agent/mirror"
+	"skiff/agent/mounts"
+	"skiff/agent/network"
+	"skiff/agent/references"
+)
+
+// Dirs says where pods' files go.
+type Dirs struct {
+	// Data lasts, and Memory is a tmpfs.
+	Data, Memory string
+	// Kubelet and Log are where add-ons expect pods' volumes and logs.
+	Kubelet, Log string
+}
+
+// A pod's marker is a link to its logs. It shows that the pod's files are this
+// agent's to delete, and not those of a kubelet that ran here before.
+func (d Dirs) marker(uid string) string { return filepath.Join(d.Data, "pods", uid) }
+
+func (d Dirs) disk(uid string) string   { return filepath.Join(d.Kubelet, "pods", uid) }
+func (d Dirs) memory(uid string) string { return filepath.Join(d.Memory, "pods", uid) }
+
+func (d Dirs) logs(pod *corev1.Pod) string {
+	const longestName = 255
+	name, suffix := pod.Namespace+"_"+pod.Name, "_"+string(pod.UID)
+	return filepath.Join(d.Log, "pods", name[:min(len(name), longestName-len(suffix))]+suffix)
+}
+
+// Options is what a Manager works with.
+type Options struct {
+	Client      kubernetes.Interface
+	Events      record.EventRecorder
+	Images      *images.Store
+	Network     *network.Network
+	Cgroups     *cgroups.Tree
+	Dirs        Dirs
+	NodeName    string
+	NodeAddress netip.Addr
+	// RuntimeHandler is the one handler that a RuntimeClass may name.
+	RuntimeHandler        string
+	Capacity, Allocatable corev1.ResourceList
+}
+
+// Manager holds the workers. It is safe for concurrent use.
+type Manager struct {
+	Options
+	runtime    cri.Runtime
+	lifetime   context.Context
+	mirror     *mirror.Mirror[*corev1.Pod]
+	configMaps *references.Cache[*corev1.ConfigMap]
+	secrets    *references.Cache[*corev1.Secret]
+	running    sync.WaitGroup
+
+	// admitting makes the check for room and the taking of it one step.
+	admitting sync.Mutex
+
+	mu      sync.Mutex
+	workers map[string]*worker // by pod UID
+	// loaded is set once every pod that ran here before has its share back.
+	loaded   bool
+	pressure Pressure
+}
+
+// NewManager returns a manager whose workers last as long as the context.
+func NewManager(lifetime context.Context, options Options) *Manager {
+	m := &Manager{Options: options, lifetime: lifetime, workers: map[string]*worker{}}
+	core := options.Client.CoreV1().RESTClient()
+	m.configMaps = references.New[*corev1.ConfigMap](lifetime, core, "configmaps", filepath.Join(m.Dirs.Data, "configmaps"), m.referenceChanged)
+	m.secrets = references.New[*corev1.Secret](lifetime, core, "secrets", "", m.referenceChanged)
+	m.mirror = mirror.New(mirror.Options[*corev1.Pod]{
+		Client: core, Resource: "pods", Dir: filepath.Join(m.Dirs.Data, "mirror"), OnChange: m.podChanged,
+		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", m.NodeName).String(),
+	})
+	return m
+}
+
+// Open readies the manager to use a runtime. It comes before all but Wake.
+func (m *Manager) Open(runtime cri.Runtime) error {
+	m.runtime = runtime
+	return errors.Join(os.MkdirAll(m.Dirs.marker(""), 0o700), os.MkdirAll(filepath.Join(m.Dirs.Log, "containers"), 0o755))
+}
+
+// Run runs the node's pods until the manager's context ends. It leaves them running.
+func (m *Manager) Run() {
+	defer m.running.Wait()
+	m.running.Go(func() { m.mirror.Run(m.lifetime) })
+	if !m.await(m.mirror.Loaded()) {
+		return
+	}
+	m.mu.Lock()
+	m.loaded = true
+	for _, w := range m.workers {
+		m.running.Go(w.run)
+	}
+	m.mu.Unlock()
+	if !m.await(m.mirror.Synced()) {
+		return
+	}
+	m.adoptOrphans()
+	// By then each pod has asked for the ConfigMaps that it needs to go on.
+	defer time.AfterFunc(time.Minute, func() {
+		if err := m.configMaps.Prune(); err != nil {
+			slog.Warn("remove unused copies of ConfigMaps", "error", err)
+		}
+	}).Stop()
+	for {
+		arrived := m.Images.Changed()
+		for _, w := range m.allWorkers() {
+			w.retryImages()
+		}
+		if !m.await(arrived) {
+			return
+		}
+	}
+}
+
+func (m *Manager) await(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	case <-m.lifetime.Done():
+		return false
+	}
+}
+
+func (m *Manager) confirmed() bool {
+	select {
+	case <-m.mirror.Synced():
+		return true
+	default:
+		return false
+	}
+}
+
+// Wake has a pod looked at again, as when one of its containers has exited.
+func (m *Manager) Wake(podUID string) {
+	if w := m.worker(podUID); w != nil {
+		w.wake()
+	}
+}
+
+func (m *Manager) worker(uid string) *worker {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.workers[uid]
+}
+
+func (m *Manager) allWorkers() []*worker {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.workers))
+}
+
+func (m *Manager) podChanged(old, current *corev1.Pod) {
+	if current == nil {
+		if w := m.worker(string(old.UID)); w != nil {
+			w.podGone()
+		}
+	} else if w, added := m.add(current); !added {
+		w.podChanged(current)
+	}
+}
+
+func (m *Manager) add(pod *corev1.Pod) (_ *worker, added bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if w := m.workers[string(pod.UID)]; w != nil {
+		return w, false
+	}
+	w := newWorker(m, pod)
+	m.workers[w.uid] = w
+	if m.loaded {
+		m.running.Go(w.run)
+	}
+	return w, true
+}
+
+// retire drops the worker of a pod that has been erased.
+func (m *Manager) retire(w *worker) {
+	m.mu.Lock()
+	delete(m.workers, w.uid)
+	m.mu.Unlock()
+	// A master that is restored from a backup can bring the pod back.
+	if pod, found := m.mirror.Get(w.namespace, w.name); found && string(pod.UID) == w.uid {
+		m.add(pod)
+	}
+}
+
+func (m *Manager) referenceChanged(podUID string) {
+	if w := m.worker(podUID); w != nil {
+		w.referenceChanged()
+	}
+}
+
+// adoptOrphans ends the pods that were deleted while no agent was watching.
+func (m *Manager) adoptOrphans() {
+	marked, err := mounts.Names(m.Dirs.marker(""))
+	if err != nil {
+		slog.Warn("list the pods that have files here", "error", err)
+	}
+	for _, uid := range slices.Concat(marked, m.runtime.PodUIDs()) {
+		orphan := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid), DeletionTimestamp: new(metav1.Now())}}
+		for _, run := range m.runtime.Pod(uid).Containers {
+			if run.Exit == nil {
+				orphan.Spec.Containers = append(orphan.Spec.Containers, corev1.Container{Name: run.Name})
+			}
+		}
+		if w, added := m.add(orphan); added {
+			w.podGone()
+		}
+	}
+}
+
+// Running is a pod that holds a share of the node, with its live containers.
+type Running struct {
+	Pod        *corev1.Pod
+	Containers []cri.Container
+}
+
+// Running lists the pods that have been admitted and have not finished.
+func (m *Manager) Running() (all []Running) {
+	for _, w := range m.allWorkers() {
+		if pod := w.share(); pod != nil {
+			live := slices.DeleteFunc(m.runtime.Pod(w.uid).Containers, func(run cri.Container) bool { return run.Exit != nil })
+			all = append(all, Running{pod, live})
+		}
+	}
+	return all
+}
+
+// Find returns a pod of this node, with what the runtime holds for it.
+func (m *Manager) Find(namespace, name string) (*corev1.Pod, cri.Pod, bool) {
+	pod, found := m.mirror.Get(namespace, name)
+	if !found {
+		return nil, cri.Pod{}, false
+	}
+	return pod, m.runtime.Pod(string(pod.UID)), true
+}
+
+// List returns the node's pods, which are shared.
+func (m *Manager) List() []*corev1.Pod { return m.mirror.List() }

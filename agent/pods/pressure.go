@@ -1,0 +1,158 @@
+package pods
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apiresource "k8s.io/apimachinery/pkg/api/resource"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+	"k8s.io/kubectl/pkg/util/qos"
+
+	"skiff/agent/cgroups"
+	"skiff/agent/machine"
+	"skiff/agent/translate"
+)
+
+const (
+	// calmPeriod is how long a condition stays after the shortage, so that it does not flap.
+	calmPeriod       = 5 * time.Minute
+	criticalPriority = 2_000_000_000
+)
+
+// Pressure is what the node is short of.
+type Pressure struct{ Memory, Disk bool }
+
+func (m *Manager) currentPressure() Pressure {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.pressure
+}
+
+func critical(pod *corev1.Pod) bool { return scheduling.PodPriority(pod) >= criticalPriority }
+
+func (p Pressure) refuses(pod *corev1.Pod) *verdict {
+	taint := &corev1.Taint{Key: corev1.TaintNodeMemoryPressure, Effect: corev1.TaintEffectNoSchedule}
+	switch {
+	case critical(pod):
+		return nil
+	case p.Disk:
+		return &verdict{reason: reasonEvicted, message: "The node had condition: [DiskPressure]. "}
+	case p.Memory && qos.GetPodQOS(pod) == corev1.PodQOSBestEffort && !scheduling.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, taint, true):
+		return &verdict{reason: reasonEvicted, message: "The node had condition: [MemoryPressure]. "}
+	default:
+		return nil
+	}
+}
+
+// RelievePressure frees disk and memory when the node runs short, first of
+// unused images and then of pods, until the manager's context ends.
+func (m *Manager) RelievePressure(onChange func(Pressure)) {
+	var memoryShortAt, diskShortAt time.Time
+	for pause := checkInterval; ; {
+		select {
+		case <-m.lifetime.Done():
+			return
+		case <-time.After(pause):
+		}
+		memory, memoryErr := machine.ReadMemory()
+		disk, diskErr := m.collectImages()
+		if err := cmp.Or(memoryErr, diskErr); err != nil {
+			slog.Warn("measure the node", "error", err)
+			continue
+		}
+		pause = time.Second
+		switch {
+		case memory.Available < machine.MemoryReserve:
+			memoryShortAt = time.Now()
+			m.evictHungriest(corev1.ResourceMemory, machine.MemoryReserve, memory.Available)
+		case disk.Available < disk.Reserve():
+			diskShortAt = time.Now()
+			m.evictHungriest(corev1.ResourceEphemeralStorage, disk.Reserve(), disk.Available)
+		default:
+			pause = checkInterval
+		}
+		pressure := Pressure{Memory: time.Since(memoryShortAt) < calmPeriod, Disk: time.Since(diskShortAt) < calmPeriod}
+		if pressure != m.currentPressure() {
+			m.mu.Lock()
+			m.pressure = pressure
+			m.mu.Unlock()
+			onChange(pressure)
+		}
+	}
+}
+
+// collectImages deletes unused images while the disk is nearly short, and returns what is left.
+func (m *Manager) collectImages() (machine.Disk, error) {
+	for {
+		disk, err := machine.ReadDisk(m.Dirs.Data)
+		if err != nil || disk.Available >= disk.Reserve()*3/2 {
+			return disk, err
+		}
+		inUse := map[string]bool{}
+		for _, uid := range m.runtime.PodUIDs() {
+			for _, run := range m.runtime.Pod(uid).Containers {
+				for _, id := range run.ImageIDs {
+					inUse[id] = true
+				}
+			}
+		}
+		if removed, err := m.Images.RemoveLeastUsed(inUse); err != nil || !removed {
+			return disk, err
+		}
+	}
+}
+
+// candidate is a pod that could be evicted, with its use of what is short.
+type candidate struct {
+	worker          *worker
+	priority        int32
+	used, requested int64
+}
+
+// evictionOrder puts pods that use more than they asked for first, then those
+// of lower priority, then those furthest over.
+func evictionOrder(a, b candidate) int {
+	over := func(c candidate) int64 { return min(max(c.used-c.requested, 0), 1) }
+	return cmp.Or(cmp.Compare(over(b), over(a)), cmp.Compare(a.priority, b.priority), cmp.Compare(b.used-b.requested, a.used-a.requested))
+}
+
+func (m *Manager) evictHungriest(name corev1.ResourceName, threshold, available int64) {
+	var candidates []candidate
+	for _, w := range m.allWorkers() {
+		pod := w.share()
+		if pod == nil || critical(pod) {
+			continue
+		}
+		w.mu.Lock()
+		evicting := w.known.verdict != nil
+		w.mu.Unlock()
+		if evicting {
+			return // that may be enough
+		}
+		if used := w.uses(pod, name); used > 0 && w.active.Err() == nil {
+			candidates = append(candidates, candidate{w, scheduling.PodPriority(pod), used, requests(pod)[name]})
+		}
+	}
+	if len(candidates) > 0 {
+		show := func(bytes int64) *apiresource.Quantity {
+			return apiresource.NewQuantity(bytes>>10<<10, apiresource.BinarySI)
+		}
+		message := fmt.Sprintf("The node was low on resource: %s. Threshold quantity: %s, available: %s. ", name, show(threshold), show(available))
+		slices.MinFunc(candidates, evictionOrder).worker.evict(verdict{message: message, disruption: true})
+	}
+}
+
+// uses is how much memory or disk the pod takes, as far as that can be measured.
+func (w *worker) uses(pod *corev1.Pod, name corev1.ResourceName) int64 {
+	if name == corev1.ResourceMemory {
+		usage, _ := cgroups.Measure(translate.Cgroup(pod)) // it may not have started
+		return usage.WorkingSetBytes
+	}
+	usage, _ := w.measureDisk(pod) // a part is better than nothing
+	return usage.total
+}

@@ -1,0 +1,130 @@
+package translate
+
+import (
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/node/util/sysctl"
+	"k8s.io/utils/ptr"
+
+	"skiff/agent/volumes"
+)
+
+// safeSysctls cannot affect the node or another pod.
+var safeSysctls = strings.Fields(`kernel.shm_rmid_forced net.ipv4.ip_local_port_range net.ipv4.tcp_syncookies
+	net.ipv4.ping_group_range net.ipv4.ip_unprivileged_port_start net.ipv4.ip_local_reserved_ports
+	net.ipv4.tcp_keepalive_time net.ipv4.tcp_fin_timeout net.ipv4.tcp_keepalive_intvl net.ipv4.tcp_keepalive_probes
+	net.ipv4.tcp_rmem net.ipv4.tcp_wmem net.ipv4.tcp_slow_start_after_idle net.ipv4.tcp_notsent_lowat`)
+
+var (
+	hasAppArmor = sync.OnceValue(func() bool {
+		enabled, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled") // absent without the module
+		return strings.HasPrefix(string(enabled), "Y")
+	})
+	hasSELinux = sync.OnceValue(func() bool {
+		_, err := os.Stat("/sys/fs/selinux/enforce")
+		return err == nil
+	})
+)
+
+// ForbiddenSysctl explains why the pod may not have its sysctls, or returns "".
+func ForbiddenSysctl(pod *corev1.Pod) string {
+	for _, setting := range podSecurity(pod).Sysctls {
+		name := sysctl.NormalizeName(setting.Name)
+		switch {
+		case !slices.Contains(safeSysctls, name):
+			return fmt.Sprintf("forbidden sysctl: %q not allowlisted", name)
+		case pod.Spec.HostNetwork && strings.HasPrefix(name, "net."):
+			return fmt.Sprintf("forbidden sysctl: %q not allowed with host net enabled", name)
+		case pod.Spec.HostIPC && strings.HasPrefix(name, "kernel."):
+			return fmt.Sprintf("forbidden sysctl: %q not allowed with host ipc enabled", name)
+		}
+	}
+	return ""
+}
+
+// Unsupported names the fields of the pod that this node cannot honour.
+// Ephemeral containers come later, and are checked by [UnsupportedIn].
+func Unsupported(pod *corev1.Pod) (fields []string) {
+	if !ptr.Deref(pod.Spec.HostUsers, true) {
+		fields = append(fields, "spec.hostUsers: false")
+	}
+	if len(pod.Spec.ResourceClaims) > 0 {
+		fields = append(fields, "spec.resourceClaims")
+	}
+	for _, volume := range volumes.Used(pod) {
+		if field := unsupportedVolume(volume); field != "" {
+			fields = append(fields, fmt.Sprintf("spec.volumes[%s].%s", volume.Name, field))
+		}
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		fields = append(fields, UnsupportedIn(pod, &container)...)
+	}
+	return fields
+}
+
+func unsupportedVolume(volume *corev1.Volume) string {
+	switch {
+	case volume.EmptyDir != nil:
+		if medium := volume.EmptyDir.Medium; medium != corev1.StorageMediumDefault && medium != corev1.StorageMediumMemory {
+			return "emptyDir.medium: " + string(medium)
+		}
+	case volume.Projected != nil:
+		for _, source := range volume.Projected.Sources {
+			if name := setField(source); !slices.Contains([]string{"", "configMap", "secret", "downwardAPI", "serviceAccountToken"}, name) {
+				return "projected.sources." + name
+			}
+		}
+	case volume.HostPath == nil && volume.Image == nil && !volumes.Projected(volume):
+		return setField(volume.VolumeSource)
+	}
+	return ""
+}
+
+// setField is the API's name for the member of a union that is set.
+func setField[Union corev1.VolumeSource | corev1.VolumeProjection](union Union) string {
+	for field, value := range reflect.ValueOf(union).Fields() {
+		if !value.IsZero() {
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			return name
+		}
+	}
+	return ""
+}
+
+// UnsupportedIn names the fields of one container that this node cannot honour.
+func UnsupportedIn(pod *corev1.Pod, container *corev1.Container) (fields []string) {
+	refuse := func(field string) { fields = append(fields, field+" of container "+container.Name) }
+	if len(container.VolumeDevices) > 0 {
+		refuse("volumeDevices")
+	}
+	for _, rule := range container.RestartPolicyRules {
+		if rule.Action != corev1.ContainerRestartRuleActionRestart {
+			refuse("restartPolicyRules.action: " + string(rule.Action))
+		}
+	}
+	for _, volume := range pod.Spec.Volumes {
+		mounted := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name })
+		ephemeral := slices.ContainsFunc(pod.Spec.EphemeralContainers, func(c corev1.EphemeralContainer) bool { return c.Name == container.Name })
+		if mounted && ephemeral && unsupportedVolume(&volume) != "" {
+			refuse("volumeMounts[" + volume.Name + "]")
+		}
+	}
+	security := effectiveSecurity(pod, container)
+	switch kind := security.AppArmorProfile.Type; {
+	case kind == corev1.AppArmorProfileTypeRuntimeDefault:
+		refuse("securityContext.appArmorProfile: RuntimeDefault")
+	case kind == corev1.AppArmorProfileTypeLocalhost && !hasAppArmor():
+		refuse("securityContext.appArmorProfile (AppArmor is not enabled on the node)")
+	}
+	// Where SELinux is off, labels mean nothing to any runtime.
+	if ptr.Deref(security.SELinuxOptions, corev1.SELinuxOptions{}) != (corev1.SELinuxOptions{}) && hasSELinux() {
+		refuse("securityContext.seLinuxOptions")
+	}
+	return fields
+}

@@ -1,0 +1,238 @@
+// Package volumes sets up the volumes of a pod, and keeps their files current.
+//
+// Start at [Set]. Every step is safe to repeat after a crash. Files that come
+// from the API are kept in memory, so Secrets and tokens never reach a disk.
+//
+//	DISK/volumes/kubernetes.io~empty-dir/<name>   emptyDir, where the kubelet has it
+//	MEMORY/volumes/<name>                         configMap, secret, downwardAPI, projected
+//	MEMORY/subpaths/<container>.<index>           bind mounts that pin a subPath
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
+
+	"skiff/agent/mounts"
+	"skiff/agent/references"
+)
+
+const emptyDirKind = "kubernetes.io~empty-dir"
+
+// Set is the volumes of one pod. It is safe for concurrent use.
+type Set struct {
+	// DiskDir and MemoryDir are the pod's own directories.
+	DiskDir, MemoryDir string
+	Objects            references.Source
+	Accounts           corev1client.ServiceAccountInterface
+	Allocatable        corev1.ResourceList
+
+	// writing is never held while waiting for a master: containers restart without one.
+	writing  sync.Mutex
+	tornDown bool
+
+	mu     sync.Mutex
+	tokens map[tokenKey]token
+}
+
+// Path is where a volume is on the node.
+func (s *Set) Path(volume *corev1.Volume) string {
+	switch {
+	case volume.HostPath != nil:
+		return volume.HostPath.Path
+	case volume.EmptyDir != nil:
+		return filepath.Join(s.DiskDir, "volumes", emptyDirKind, volume.Name)
+	default:
+		return filepath.Join(s.MemoryDir, "volumes", volume.Name)
+	}
+}
+
+// Projected reports whether the volume's files come from the API. Containers
+// can only read those.
+func Projected(volume *corev1.Volume) bool { return projection(volume) != nil }
+
+// Used lists the volumes that some container mounts or reads variables from.
+func Used(pod *corev1.Pod) []*corev1.Volume {
+	names := map[string]bool{}
+	note := func(mounts []corev1.VolumeMount, env []corev1.EnvVar) {
+		for _, mount := range mounts {
+			names[mount.Name] = true
+		}
+		for _, variable := range env {
+			if variable.ValueFrom != nil && variable.ValueFrom.FileKeyRef != nil {
+				names[variable.ValueFrom.FileKeyRef.VolumeName] = true
+			}
+		}
+	}
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			note(containers[i].VolumeMounts, containers[i].Env)
+		}
+	}
+	for _, container := range pod.Spec.EphemeralContainers {
+		note(container.VolumeMounts, container.Env)
+	}
+	var used []*corev1.Volume
+	for i, volume := range pod.Spec.Volumes {
+		if names[volume.Name] {
+			used = append(used, &pod.Spec.Volumes[i])
+		}
+	}
+	return used
+}
+
+// SetUp makes the volumes that do not exist yet.
+func (s *Set) SetUp(ctx context.Context, pod *corev1.Pod) error {
+	for _, volume := range Used(pod) {
+		var err error
+		switch path := s.Path(volume); {
+		case volume.HostPath != nil:
+			err = checkHostPath(path, ptr.Deref(volume.HostPath.Type, corev1.HostPathUnset))
+		case volume.EmptyDir != nil:
+			err = s.makeEmptyDir(path, pod, volume.EmptyDir)
+		case Projected(volume) && !published(path):
+			err = s.project(ctx, pod, volume)
+		}
+		if err != nil {
+			return setUpError(volume, err)
+		}
+	}
+	return nil
+}
+
+// Refresh brings the files that come from the API up to date. A volume that
+// fails keeps the files it has.
+func (s *Set) Refresh(ctx context.Context, pod *corev1.Pod) (err error) {
+	for _, volume := range Used(pod) {
+		if Projected(volume) && published(s.Path(volume)) {
+			if failure := s.project(ctx, pod, volume); failure != nil {
+				err = errors.Join(err, setUpError(volume, failure))
+			}
+		}
+	}
+	return err
+}
+
+// NextRefresh is when a token needs renewing, or zero if there is none.
+func (s *Set) NextRefresh() (next time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, token := range s.tokens {
+		if next.IsZero() || token.renewAt.Before(next) {
+			next = token.renewAt
+		}
+	}
+	return next
+}
+
+// TearDown deletes the volumes. It never enters a mount, so the node's own files stay.
+func (s *Set) TearDown() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.tornDown = true
+	if err := mounts.Remove(s.MemoryDir); err != nil {
+		return err
+	}
+	return mounts.Remove(filepath.Join(s.DiskDir, "volumes"))
+}
+
+// Unmount drops what a reboot would: the volumes that are in memory.
+func (s *Set) Unmount() error {
+	emptyDirs := filepath.Join(s.DiskDir, "volumes", emptyDirKind)
+	names, err := mounts.Names(emptyDirs)
+	for _, name := range names {
+		dir := filepath.Join(emptyDirs, name)
+		mounted, failure := mounts.IsMountPoint(dir)
+		if mounted {
+			failure = mounts.Remove(dir)
+		}
+		err = errors.Join(err, failure)
+	}
+	return errors.Join(err, mounts.Remove(s.MemoryDir))
+}
+
+func setUpError(volume *corev1.Volume, err error) error {
+	return fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", volume.Name, err)
+}
+
+func fsGroup(pod *corev1.Pod) *int64 {
+	if pod.Spec.SecurityContext == nil {
+		return nil
+	}
+	return pod.Spec.SecurityContext.FSGroup
+}
+
+func (s *Set) makeEmptyDir(path string, pod *corev1.Pod, source *corev1.EmptyDirVolumeSource) error {
+	mode, group := uint32(ptr.Deref(source.Mode, 0o777)), fsGroup(pod)
+	if group != nil {
+		mode |= setGID | 0o770
+	}
+	if source.Medium == corev1.StorageMediumMemory {
+		size := s.Allocatable.Memory().Value()
+		podLimits := resource.PodLimits(pod, resource.PodResourcesOptions{})
+		if limit := podLimits.Memory().Value(); limit > 0 {
+			size = min(size, limit)
+		}
+		if source.SizeLimit != nil && source.SizeLimit.Sign() > 0 {
+			size = min(size, source.SizeLimit.Value())
+		}
+		return mounts.Tmpfs(path, 0, "size="+strconv.FormatInt(size, 10)+fmt.Sprintf(",mode=%o,gid=%d", mode, ptr.Deref(group, 0)))
+	}
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	// The pod may change its mode later, so it is set once, before the name appears.
+	draft := path + ".new"
+	if err := os.MkdirAll(draft, 0o750); err != nil {
+		return err
+	}
+	if err := own(draft, mode, nil, group); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
+}
+
+func checkHostPath(path string, kind corev1.HostPathType) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		switch kind {
+		case corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate:
+			return os.MkdirAll(path, 0o755)
+		case corev1.HostPathFileOrCreate:
+			file, err := os.OpenFile(path, os.O_CREATE, 0o644)
+			if err != nil {
+				return err
+			}
+			return file.Close()
+		}
+	} else if err != nil || kind == corev1.HostPathUnset {
+		return err
+	}
+	wanted := map[corev1.HostPathType]struct {
+		mode fs.FileMode
+		noun string
+	}{
+		corev1.HostPathDirectory:         {fs.ModeDir, "directory"},
+		corev1.HostPathDirectoryOrCreate: {fs.ModeDir, "directory"},
+		corev1.HostPathFile:              {0, "file"},
+		corev1.HostPathFileOrCreate:      {0, "file"},
+		corev1.HostPathSocket:            {fs.ModeSocket, "socket file"},
+		corev1.HostPathCharDev:           {fs.ModeDevice | fs.ModeCharDevice, "character device"},
+		corev1.HostPathBlockDev:          {fs.ModeDevice, "block device"},
+	}[kind]
+	if err != nil || info.Mode().Type() != wanted.mode {
+		return fmt.Errorf("hostPath type check failed: %s is not a %s", path, wanted.noun)
+	}
+	return nil
+}
