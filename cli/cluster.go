@@ -1,0 +1,203 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"skiff/provision"
+)
+
+func nameFlag() cli.Flag {
+	return &cli.StringFlag{Name: "name", Usage: "the cluster's `NAME`", DefaultText: provision.DefaultName}
+}
+
+func fileFlag() cli.Flag {
+	return &cli.StringFlag{Name: "file", Aliases: []string{"f"}, Usage: "read the cluster's settings from `FILE`; flags go first"}
+}
+
+func yesFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "delete without asking", DisableDefaultText: true}
+}
+
+// findCluster returns the cluster that the command line names, and what it asks of it.
+func findCluster(c *cli.Context) (cluster *provision.Cluster, wanted provision.Spec, err error) {
+	if c.IsSet("file") {
+		if wanted, err = provision.ReadSpec(c.String("file")); err != nil {
+			return nil, wanted, err
+		}
+	}
+	// An empty --name, as from an unset variable, must not mean the default cluster.
+	if wanted.Name = cmp.Or(wanted.Name, provision.DefaultName); c.IsSet("name") {
+		wanted.Name = c.String("name")
+	}
+	cluster, err = provision.Find(cmp.Or(os.Getenv("SKIFF_HOME"), provision.DefaultHome), wanted.Name)
+	return cluster, wanted, err
+}
+
+// commandFor spells a command as the user would type it for this cluster.
+func commandFor(cluster *provision.Cluster, command string) string {
+	if command = "skiff " + command; os.Getenv("SUDO_UID") != "" || os.Geteuid() != 0 {
+		command = "sudo " + command
+	}
+	if cluster.Spec.Name != provision.DefaultName {
+		command += " --name " + cluster.Spec.Name
+	}
+	return command
+}
+
+func upCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "up",
+		Usage:       "Create, resume or resize a cluster",
+		Description: "Returns once the cluster can run pods. Safe to repeat and to interrupt.\nDefaults apply only to a new cluster. Removing a node asks first.",
+		Flags: []cli.Flag{
+			fileFlag(), nameFlag(),
+			&cli.StringFlag{Name: "provider", Usage: "where machines come from", DefaultText: provision.LocalProvider},
+			&cli.StringFlag{Name: "nodes", Usage: "have `N` nodes in all", DefaultText: "1"},
+			&cli.StringFlag{Name: "masters", Usage: "run a master on the first `M` of them", DefaultText: "1"},
+			yesFlag(),
+		},
+		Action: up,
+	}
+}
+
+func up(c *cli.Context) error {
+	began := time.Now()
+	syscall.Umask(0o022) // the nodes' folders must be open to pods' users
+	cluster, wanted, err := findCluster(c)
+	if err != nil {
+		return err
+	}
+	wanted.Provider = cmp.Or(c.String("provider"), wanted.Provider)
+	for name, count := range map[string]*int{"nodes": &wanted.Nodes, "masters": &wanted.Masters} {
+		if c.IsSet(name) {
+			if *count, err = provision.ParseCount(c.String(name)); err != nil {
+				return fmt.Errorf("--%s: %w", name, err)
+			}
+		}
+	}
+	if err := cluster.Up(c.Context, wanted, progress{c}); err != nil {
+		return err
+	}
+	path, err := cluster.AddContext()
+	fmt.Fprintf(c.App.Writer, "\nCluster %q is ready at %s after %.2f s.\n", cluster.Spec.Name, cluster.Server(), time.Since(began).Seconds())
+	if err != nil {
+		fmt.Fprintf(c.App.ErrWriter, "warning: it was not added to your kubeconfig: %v\nskiff kubeconfig --name %s prints one for it.\n", err, cluster.Spec.Name)
+	} else {
+		fmt.Fprintf(c.App.Writer, "It is the current context, %q, in %s.\n", cluster.Context(), path)
+	}
+	_, err = fmt.Fprintf(c.App.Writer, "\nNext:\n  skiff get nodes\n  skiff apply -f FILE\n  %s\n", commandFor(cluster, "down"))
+	return err
+}
+
+func downCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "down",
+		Usage: "Stop a cluster and undo its changes to the host",
+		Flags: []cli.Flag{
+			fileFlag(), nameFlag(),
+			&cli.BoolFlag{Name: "purge", Usage: "delete its data too", DisableDefaultText: true},
+			yesFlag(),
+		},
+		Action: down,
+	}
+}
+
+func down(c *cli.Context) error {
+	cluster, _, err := findCluster(c)
+	if err != nil {
+		return err
+	}
+	stop, outcome := cluster.Down, "is stopped. To resume it: "+commandFor(cluster, "up")
+	if c.Bool("purge") {
+		stop, outcome = cluster.Purge, "is deleted."
+	}
+	if err := stop(c.Context, progress{c}); err != nil {
+		return err
+	}
+	if !cluster.Exists() {
+		outcome = "does not exist, so there is nothing to stop."
+	} else if c.Bool("purge") {
+		if err := cluster.RemoveContext(); err != nil {
+			fmt.Fprintln(c.App.ErrWriter, "warning: its context was not removed from your kubeconfig:", err)
+		}
+	}
+	_, err = fmt.Fprintf(c.App.Writer, "Cluster %q %s\n", cluster.Spec.Name, outcome)
+	return err
+}
+
+func kubeconfigCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "kubeconfig",
+		Usage: "Print a cluster's admin kubeconfig",
+		Flags: []cli.Flag{fileFlag(), nameFlag()},
+		Action: func(c *cli.Context) error {
+			cluster, _, err := findCluster(c)
+			if err != nil {
+				return err
+			}
+			text, err := cluster.Kubeconfig()
+			if err == nil {
+				_, err = c.App.Writer.Write(text)
+			}
+			return err
+		},
+	}
+}
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:        "status",
+		Usage:       "Show a cluster's health at a glance",
+		Description: "Exits with 0 only if the API answers and every node is Ready.",
+		Flags:       []cli.Flag{fileFlag(), nameFlag()},
+		Action:      status,
+	}
+}
+
+func status(c *cli.Context) error {
+	cluster, _, err := findCluster(c)
+	if err != nil {
+		return err
+	}
+	status, err := cluster.Status(c.Context)
+	if err != nil {
+		return err
+	}
+	table := newTable(c)
+	fmt.Fprintf(table, "Cluster:\t%s\nAPI:\t%s\nData:\t%s\n\n", cluster.Spec.Name, cluster.Server(), cluster.Dir())
+	fmt.Fprintln(table, "NODE\tROLE\tADDRESS\tSTATUS\tPODS READY")
+	var problem error
+	for _, node := range status.Nodes {
+		role, pods := "node", "-"
+		if node.Master {
+			role = "master"
+		}
+		if node.State == provision.Ready {
+			pods = fmt.Sprintf("%d/%d", node.ReadyPods, node.Pods)
+		} else {
+			problem = errors.New("not every node is Ready; " + commandFor(cluster, "up") + " starts stopped nodes and says what holds others back")
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", node.Name, role, node.Address, node.State, pods)
+	}
+	if status.Unscheduled > 0 {
+		fmt.Fprintf(table, "\nPods waiting for a node: %d\n", status.Unscheduled)
+	}
+	if !status.Running {
+		problem = errors.New("the cluster is stopped; to resume it: " + commandFor(cluster, "up"))
+	} else if status.APIError != nil {
+		problem = fmt.Errorf("cannot ask the API: %w", status.APIError)
+	}
+	return errors.Join(table.Flush(), problem)
+}
+
+func newTable(c *cli.Context) *tabwriter.Writer {
+	return tabwriter.NewWriter(c.App.Writer, 0, 0, 3, ' ', 0)
+}

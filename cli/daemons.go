@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
+
+	"skiff/agent"
+	"skiff/master"
+	"skiff/provision"
+)
+
+// daemon holds the settings that both daemons have.
+type daemon struct {
+	level     slog.Level
+	readyFile string
+}
+
+func (d *daemon) settings() []setting {
+	return []setting{
+		{name: "log-level", usage: "log from this `LEVEL` up: debug, info, warn or error", fallback: "info",
+			set: func(text string) error { return d.level.UnmarshalText([]byte(text)) }},
+		{name: "ready-file", usage: "create `FILE` once ready", set: verbatim(&d.readyFile)},
+	}
+}
+
+func (d *daemon) start(c *cli.Context, settings []setting) error {
+	if err := applySettings(c, settings); err != nil {
+		return err
+	}
+	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: d.level}))
+	slog.SetDefault(logger)
+	klog.SetSlogLogger(logger)
+	return nil
+}
+
+func (d *daemon) ready() {
+	if d.readyFile != "" {
+		if err := os.WriteFile(d.readyFile, nil, 0o644); err != nil {
+			slog.Error("cannot report readiness", "error", err)
+		}
+	}
+}
+
+func required(name string) error {
+	return fmt.Errorf("%s is required; give --%[1]s, %s, or that key in the --config file", name, variableFor(name))
+}
+
+func masterSettings(config *master.Config) []setting {
+	return []setting{
+		{name: "data-dir", usage: "keep the cluster's objects, keys and admin.kubeconfig in `DIR`", set: verbatim(&config.DataDir)},
+		{name: "listen", usage: "serve the API on `ADDRESS:PORT`", fallback: master.DefaultListen, set: parsed(&config.Listen, parseListen)},
+		{name: "advertise-address", usage: "the `ADDRESS` at which nodes and pods reach the API", shown: "that of --listen, or the machine's",
+			set: parsed(&config.AdvertiseAddress, parseAddress)},
+		{name: "extra-hosts", usage: "further `NAMES` and addresses for the serving certificate", many: true,
+			set: func(host string) error {
+				config.ExtraHosts = append(config.ExtraHosts, host)
+				if _, err := netip.ParseAddr(host); err == nil {
+					return nil
+				}
+				return invalid(host, validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(host, "*."))))
+			}},
+		{name: "service-range", usage: "take Services' addresses from `RANGE`", fallback: master.DefaultServiceRange, set: parsed(&config.ServiceRange, provision.ParseRange)},
+		{name: "pod-range", usage: "give each node a /24 of `RANGE`", fallback: master.DefaultPodRange, set: parsed(&config.PodRange, provision.ParseRange)},
+	}
+}
+
+func masterCommand() *cli.Command {
+	var d daemon
+	config := master.Config{Ready: d.ready}
+	settings := append(masterSettings(&config), d.settings()...)
+	return &cli.Command{
+		Name:  "master",
+		Usage: "Run a master in the foreground",
+		Flags: settingFlags(settings),
+		Action: func(c *cli.Context) error {
+			if err := d.start(c, settings); err != nil {
+				return err
+			}
+			if config.DataDir == "" {
+				return required("data-dir")
+			}
+			return master.Run(c.Context, config)
+		},
+	}
+}
+
+func agentSettings(config *agent.Config) []setting {
+	return []setting{
+		{name: "kubeconfig", usage: "the `FILE` with the node's identity", set: verbatim(&config.Kubeconfig)},
+		{name: "node-name", usage: "the node's `NAME`", shown: "the host name",
+			set: func(name string) error {
+				config.NodeName = name
+				return invalid(name, validation.IsDNS1123Subdomain(name))
+			}},
+		{name: "node-address", usage: "the `ADDRESS` at which other nodes reach this one", shown: "the one that reaches the master",
+			set: parsed(&config.NodeAddress, parseAddress)},
+		{name: "data-dir", usage: "keep images and pods in `DIR`", fallback: agent.DefaultDataDir, set: verbatim(&config.DataDir)},
+		{name: "runtime", usage: "the OCI runtime `PROGRAM`", fallback: "crun", set: verbatim(&config.Runtime)},
+		{name: "max-pods", usage: "run at most `N` pods", fallback: "250", set: parsed(&config.MaxPods, provision.ParseCount)},
+		{name: "labels", usage: "label the node with `KEY=VALUE`", many: true,
+			set: func(pair string) error {
+				key, value, found := strings.Cut(pair, "=")
+				if !found {
+					return fmt.Errorf("%q is not KEY=VALUE", pair)
+				}
+				config.Labels[key] = value
+				return errors.Join(invalid(key, validation.IsQualifiedName(key)), invalid(value, validation.IsValidLabelValue(value)))
+			}},
+	}
+}
+
+func agentCommand() *cli.Command {
+	var d daemon
+	config := agent.Config{Labels: map[string]string{}, Ready: d.ready}
+	settings := append(agentSettings(&config), d.settings()...)
+	stopPods := &cli.BoolFlag{Name: "stop-pods", Usage: "stop the pods that an agent left running, and exit", DisableDefaultText: true}
+	return &cli.Command{
+		Name:  "agent",
+		Usage: "Run a node's agent in the foreground",
+		Flags: append(settingFlags(settings), stopPods),
+		Action: func(c *cli.Context) error {
+			switch err := d.start(c, settings); {
+			case err != nil:
+				return err
+			case c.Bool(stopPods.Name):
+				return agent.StopPods(c.Context, config)
+			case config.Kubeconfig == "":
+				return required("kubeconfig")
+			}
+			return agent.Run(c.Context, config)
+		},
+	}
+}
+
+func parseAddress(text string) (netip.Addr, error) {
+	address, err := netip.ParseAddr(text)
+	if err != nil || !address.Is4() || address.IsUnspecified() {
+		return netip.Addr{}, fmt.Errorf("%q is not an IPv4 address", text)
+	}
+	return address, nil
+}
+
+func parseListen(text string) (string, error) {
+	if _, _, err := net.SplitHostPort(text); err != nil {
+		return "", fmt.Errorf("%q is not ADDRESS:PORT or :PORT", text)
+	}
+	return text, nil
+}
+
+func invalid(text string, reasons []string) error {
+	if len(reasons) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%q: %s", text, reasons[0])
+}

@@ -1,0 +1,180 @@
+package local
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"skiff/internal/enclosure"
+	"skiff/internal/iptables"
+	"skiff/internal/links"
+	"skiff/provision/provider"
+)
+
+const (
+	bridgePrefix, portPrefix = "skb", "skn"
+	machineLink              = "eth0"
+	usualMTU                 = 1500
+
+	// hostLock is shared by everything that shares the host's links, and leaves no file.
+	hostLock = "/proc/self/ns/net"
+	// forwardingNote is the alias of every bridge while forwarding is on only for Skiff's sake.
+	forwardingNote = "skiff turned ip_forward on"
+	// A route wider than this stands for "everything else", as a VPN's two halves do.
+	widestRange = 8
+)
+
+func (p *Provider) bridge() string { return bridgePrefix + p.id }
+
+func (p *Provider) port(machine provider.Machine) string {
+	return portPrefix + digest(p.id+machine.Name)
+}
+
+func (p *Provider) ruleset() *iptables.Ruleset {
+	return &iptables.Ruleset{Prefix: strings.ToUpper(p.bridge()) + "-"}
+}
+
+// Reserve implements provider.Provider.
+func (p *Provider) Reserve() (map[netip.Prefix]string, func(), error) {
+	lock, err := enclosure.Lock(hostLock)
+	if err != nil {
+		return nil, nil, err
+	}
+	release := func() { _ = lock.Close() }
+	all, linksErr := links.All()
+	routes, err := links.Routes(&netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	if err = errors.Join(err, linksErr); err != nil {
+		release()
+		return nil, nil, fmt.Errorf("list the host's routes: %w", err)
+	}
+	names := map[int]string{}
+	for _, link := range all {
+		names[link.Attrs().Index] = link.Attrs().Name
+	}
+	used := map[netip.Prefix]string{}
+	for _, route := range routes {
+		if to, name := links.PrefixOf(route.Dst), names[route.LinkIndex]; to.Bits() >= widestRange && name != p.bridge() {
+			used[to] = strings.TrimSuffix("the host's route on "+name, " on ")
+		}
+	}
+	for _, resolver := range resolvers() {
+		used[netip.PrefixFrom(resolver, resolver.BitLen())] = "the host's name server"
+	}
+	return used, release, nil
+}
+
+// Connect implements provider.Provider. The caller holds a reservation.
+func (p *Provider) Connect(nodeRange netip.Prefix) error {
+	gateway := nodeRange.Addr().Next()
+	attributes := links.Attributes(p.bridge(), outsideMTU())
+	// Fixed, or it would change as machines come and go.
+	attributes.HardwareAddr = links.HardwareAddress(gateway)
+	bridge, err := links.Ensure(&netlink.Bridge{LinkAttrs: attributes})
+	if err != nil {
+		return err
+	}
+	if err := links.SetAddress(bridge, netip.PrefixFrom(gateway, nodeRange.Bits())); err != nil {
+		return err
+	}
+	forwarding, err := os.ReadFile("/proc/sys/net/ipv4/ip_forward")
+	if err != nil {
+		return err
+	}
+	noted, err := notedBridges()
+	if err != nil || len(noted) == 0 && strings.TrimSpace(string(forwarding)) != "0" {
+		return err
+	}
+	if err := netlink.LinkSetAlias(bridge, forwardingNote); err != nil {
+		return fmt.Errorf("set up link %s: %w", p.bridge(), err)
+	}
+	return links.Sysctl("ipv4/ip_forward", "1")
+}
+
+func notedBridges() ([]string, error) {
+	all, err := links.All()
+	var noted []string
+	for _, link := range all {
+		if link.Attrs().Alias == forwardingNote {
+			noted = append(noted, link.Attrs().Name)
+		}
+	}
+	return noted, err
+}
+
+// outsideMTU is that of the default route's link, if it is smaller than usual.
+func outsideMTU() int {
+	routes, _ := links.Routes(&netlink.Route{}, netlink.RT_FILTER_DST)
+	mtu := usualMTU
+	for _, route := range routes {
+		if link, err := netlink.LinkByIndex(route.LinkIndex); err == nil {
+			mtu = min(mtu, link.Attrs().MTU)
+		}
+	}
+	return mtu
+}
+
+// OpenUp implements provider.Provider.
+func (p *Provider) OpenUp(nodeRange netip.Prefix) error {
+	ruleset, bridge := p.ruleset(), p.bridge()
+	return ruleset.Sync(iptables.Rules{
+		{Table: "nat", Name: ruleset.Prefix + "POSTROUTING"}: {fmt.Sprintf("-s %s ! -o %s -j MASQUERADE", nodeRange, bridge)},
+		{Table: "filter", Name: ruleset.Prefix + "FORWARD"}: {
+			"-i " + bridge + " -j ACCEPT",
+			"-o " + bridge + " -m conntrack --ctstate ESTABLISHED,RELATED,DNAT -j ACCEPT",
+			// The host's neighbours must not reach the nodes by routing through it.
+			"-o " + bridge + " ! -i " + bridgePrefix + "+ -j DROP",
+		},
+	})
+}
+
+// Disconnect implements provider.Provider.
+func (p *Provider) Disconnect() error {
+	lock, err := enclosure.Lock(hostLock)
+	if err != nil {
+		return err
+	}
+	noted, err := notedBridges()
+	if slices.Equal(noted, []string{p.bridge()}) {
+		err = links.Sysctl("ipv4/ip_forward", "0")
+	}
+	if err == nil {
+		err = links.Remove(p.bridge())
+	}
+	return errors.Join(err, lock.Close(), p.ruleset().Sync(nil))
+}
+
+// plugIn joins the machine's network namespace to the bridge.
+func (p *Provider) plugIn(machine provider.Machine, namespace netns.NsHandle) error {
+	bridge, err := netlink.LinkByName(p.bridge())
+	if err != nil {
+		return err
+	}
+	veth := links.Veth(links.Attributes(p.port(machine), bridge.Attrs().MTU), machineLink, namespace)
+	// The same at each start, so that its neighbours' ARP caches stay right.
+	veth.PeerHardwareAddr = links.HardwareAddress(machine.Address.Addr())
+	port, err := links.Ensure(veth)
+	if err != nil {
+		return err
+	}
+	inside, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer inside.Close()
+	link, err := inside.LinkByName(machineLink)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		inside.AddrAdd(link, &netlink.Addr{IPNet: links.IPNet(machine.Address)}),
+		inside.LinkSetUp(link),
+		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: machine.Address.Masked().Addr().Next().AsSlice()}),
+		netlink.LinkSetMaster(port, bridge))
+}
