@@ -1,0 +1,109 @@
+package servicerules
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skiff/agent/network/catalog"
+	"skiff/internal/iptables"
+)
+
+var testNode = Node{Name: "here", PodRange: netip.MustParsePrefix("10.244.0.0/24"), DNS: netip.MustParseAddrPort("10.244.0.1:10053")}
+
+func testEntry(key catalog.Key, clusterIP string, endpoints ...discoveryv1.Endpoint) catalog.Entry {
+	return catalog.Entry{
+		Service: &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name},
+			Spec:       corev1.ServiceSpec{ClusterIP: clusterIP, Ports: []corev1.ServicePort{{Protocol: corev1.ProtocolTCP, Port: 53}}},
+		},
+		Slices: []*discoveryv1.EndpointSlice{{Ports: []discoveryv1.EndpointPort{{Port: new(int32(5353))}}, Endpoints: endpoints}},
+	}
+}
+
+func testEndpoint(address string, ready, terminating bool) discoveryv1.Endpoint {
+	return discoveryv1.Endpoint{Addresses: []string{address}, Conditions: discoveryv1.EndpointConditions{Ready: &ready, Terminating: &terminating}}
+}
+
+// walk follows a packet for address through the nat table. It returns every
+// backend that the packet may reach, and how many rules it meets.
+func walk(rules iptables.Rules, chain string, address netip.Addr) (backends []string, met int) {
+	for _, rule := range rules[iptables.Chain{Table: "nat", Name: chain}] {
+		met++
+		words := strings.Fields(rule)
+		if words[0] == "-d" && words[1] != address.String() {
+			if prefix, err := netip.ParsePrefix(words[1]); err != nil || !prefix.Contains(address) {
+				continue
+			}
+		}
+		if last := words[len(words)-1]; slices.Contains(words, "DNAT") {
+			backends = append(backends, last)
+		} else if below, more := walk(rules, last, address); more > 0 {
+			return below, met + more
+		}
+	}
+	return backends, met
+}
+
+func TestChoiceOfBackends(t *testing.T) {
+	ready, starting, draining := testEndpoint("10.244.1.1", true, false), testEndpoint("10.244.1.2", false, false), testEndpoint("10.244.1.3", false, true)
+	web := catalog.Key{Namespace: "default", Name: "web"}
+	for name, test := range map[string]struct {
+		entry  catalog.Entry
+		wanted []string
+	}{
+		"only ready ones":                 {testEntry(web, "10.96.0.5", ready, starting, draining, ready), []string{"10.244.1.1:5353"}},
+		"draining ones if none is ready":  {testEntry(web, "10.96.0.5", starting, draining), []string{"10.244.1.3:5353"}},
+		"none":                            {testEntry(web, "10.96.0.5", starting), nil},
+		"the node answers DNS":            {testEntry(DNSService, "10.96.0.5"), []string{"10.244.0.1:10053"}},
+		"unless the user runs a resolver": {testEntry(DNSService, "10.96.0.5", ready), []string{"10.244.1.1:5353"}},
+	} {
+		plan := Assemble(testNode, []*Service{PlanService(test.entry, testNode)}, nil, nil)
+		if got, _ := walk(plan.Rules, Prefix+"SERVICES", netip.MustParseAddr("10.96.0.5")); !slices.Equal(got, test.wanted) {
+			t.Errorf("%s: got %v, want %v", name, got, test.wanted)
+		}
+	}
+}
+
+func TestAPacketMeetsFewRulesAmongManyServices(t *testing.T) {
+	var services []*Service
+	wanted := map[netip.Addr]string{}
+	for _, n := range rand.New(rand.NewPCG(1, 2)).Perm(1 << 16)[:10_000] {
+		clusterIP, pod := fmt.Sprintf("10.96.%d.%d", n>>8, n&255), fmt.Sprintf("10.245.%d.%d", n>>8, n&255)
+		services = append(services, PlanService(testEntry(catalog.Key{Name: fmt.Sprint("s", n)}, clusterIP, testEndpoint(pod, true, false)), testNode))
+		wanted[netip.MustParseAddr(clusterIP)] = pod + ":5353"
+	}
+	plan := Assemble(testNode, services, nil, nil)
+	for address, backend := range wanted {
+		if got, met := walk(plan.Rules, Prefix+"SERVICES", address); !slices.Equal(got, []string{backend}) || met > 4*fanOut+1 {
+			t.Fatalf("%s reaches %v after %d rules; want %s", address, got, met, backend)
+		}
+	}
+	if plan.ServiceRange.String() != "10.96.0.0/16" {
+		t.Errorf("the Service range is %s", plan.ServiceRange)
+	}
+}
+
+func TestANameCannotBecomeARule(t *testing.T) {
+	plan := PlanService(testEntry(catalog.Key{Namespace: "a", Name: "b -j ACCEPT\n\"c"}, "10.96.0.5"), testNode)
+	if rule := plan.routes[0].rule; strings.Count(rule, " -j ") != 1 || strings.ContainsAny(rule, "\n\"") {
+		t.Errorf("the rule is %q", rule)
+	}
+}
+
+func TestMergeKeepsExactlyTheSameAddresses(t *testing.T) {
+	var ranges []netip.Prefix
+	for _, third := range []int{3, 0, 1, 2, 5, 6, 2} {
+		ranges = append(ranges, netip.MustParsePrefix(fmt.Sprintf("10.0.%d.0/24", third)))
+	}
+	if got := fmt.Sprint(merge(ranges)); got != "[10.0.0.0/22 10.0.5.0/24 10.0.6.0/24]" {
+		t.Errorf("got %s", got)
+	}
+}
