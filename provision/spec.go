@@ -44,6 +44,10 @@ func ReadSpec(path string) (Spec, error) {
 		"pod-range":     yamlfile.Text(func(text string) (err error) { spec.PodRange, err = ParseRange(text); return err }),
 		"service-range": yamlfile.Text(func(text string) (err error) { spec.ServiceRange, err = ParseRange(text); return err }),
 	})
+	// A failed export must not stand for the default cluster, least of all to down --purge.
+	if err == nil && spec == (Spec{}) {
+		err = fmt.Errorf("%s has no settings in it", path)
+	}
 	return spec, err
 }
 

@@ -40,6 +40,8 @@ func TestReadSpecNamesTheMistake(t *testing.T) {
 		"nodes: [a, b]":                "nodes: expected a single value",
 		"nodes: 1\nnodes: 2":           "already defined",
 		"nodes: 1\n---\nnodes: 2":      "line 3: a second document",
+		"# nothing":                    "no settings",
+		"name:\nnodes: 2":              `"" cannot name a cluster`,
 		"nodes:3":                      "key: value",
 		"name: My Cluster":             "cannot name a cluster",
 		"pod-range: 10.1.2.3/16":       "write 10.1.0.0/16",

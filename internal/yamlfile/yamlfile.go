@@ -20,7 +20,7 @@ const largest = 1 << 20
 // Setters has, for each key, the function that takes its value.
 type Setters map[string]func(value *yaml.Node) error
 
-// Read calls the setter of each key that the file gives a value.
+// Read calls the setter of each key that the file has.
 func Read(path string, setters Setters) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -49,7 +49,7 @@ func parse(text []byte, setters Setters) error {
 			return err
 		}
 		switch root := document.Content[0]; {
-		case isNull(root):
+		case root.ShortTag() == "!!null":
 		case root.Kind != yaml.MappingNode:
 			return fmt.Errorf("line %d: expected lines of the form key: value", root.Line)
 		case seen:
@@ -74,9 +74,6 @@ func set(mapping *yaml.Node, setters Setters) error {
 		if !known {
 			return fmt.Errorf("line %d: unknown key %q; the keys are %s", value.Line, key, strings.Join(slices.Sorted(maps.Keys(setters)), ", "))
 		}
-		if isNull(&value) {
-			continue
-		}
 		if err := setter(&value); err != nil {
 			return fmt.Errorf("line %d: %s: %w", value.Line, key, err)
 		}
@@ -84,9 +81,8 @@ func set(mapping *yaml.Node, setters Setters) error {
 	return nil
 }
 
-func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
-
-// Text makes a setter for a key that takes one value, which it gets as written.
+// Text makes a setter for a key that takes one value, which it gets as
+// written. A missing value is empty.
 func Text(set func(string) error) func(*yaml.Node) error {
 	return func(value *yaml.Node) error {
 		var text string
