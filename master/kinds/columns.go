@@ -127,3 +127,17 @@ func abridge(texts []string) string {
 func decimal[N ~int | ~int32 | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }
 
 func ratio[N ~int | ~int32](part, whole N) string { return decimal(part) + "/" + decimal(whole) }
+
+func nameAndCreation[T Object]() []Column[T] {
+	return []Column[T]{nameColumn[T](), createdAtColumn[T]()}
+}
+
+// orElse shows an optional value.
+func orElse[V any](value *V, text func(V) string, absent string) string {
+	if value == nil {
+		return absent
+	}
+	return text(*value)
+}
+
+func plain[S ~string](text S) string { return string(text) }

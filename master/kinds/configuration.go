@@ -87,7 +87,9 @@ var ServiceAccounts = declare(Declaration[*corev1.ServiceAccount]{
 		}
 		return advice
 	},
-	Columns: table[*corev1.ServiceAccount](),
+	Columns: table(column("Secrets", "The number of Secrets that it lists.", func(account *corev1.ServiceAccount) int64 {
+		return int64(len(account.Secrets))
+	}).as("string")),
 })
 
 func validateServiceAccount(root check.At, account *corev1.ServiceAccount) {

@@ -17,7 +17,7 @@ var Roles = declare(Declaration[*rbacv1.Role]{
 	ValidName:      anyPathSegment,
 	Validate:       rules(validateRole),
 	ValidateUpdate: stillValid(validateRole),
-	Columns:        []Column[*rbacv1.Role]{nameColumn[*rbacv1.Role](), createdAtColumn[*rbacv1.Role]()},
+	Columns:        nameAndCreation[*rbacv1.Role](),
 })
 
 // ClusterRoles grant rights anywhere.
@@ -26,7 +26,7 @@ var ClusterRoles = declare(Declaration[*rbacv1.ClusterRole]{
 	ValidName:      anyPathSegment,
 	Validate:       rules(validateClusterRole),
 	ValidateUpdate: stillValid(validateClusterRole),
-	Columns:        []Column[*rbacv1.ClusterRole]{nameColumn[*rbacv1.ClusterRole](), createdAtColumn[*rbacv1.ClusterRole]()},
+	Columns:        nameAndCreation[*rbacv1.ClusterRole](),
 })
 
 // RoleBindings give a role's rights to subjects, within a namespace.
@@ -127,9 +127,7 @@ func validateRoleRef(at check.At, role *rbacv1.RoleRef, namespaced bool) {
 	} else {
 		check.OneOf(at.Field("kind"), role.Kind, "ClusterRole")
 	}
-	if at.Field("name").NotEmpty(role.Name) {
-		at.Field("name").PathSegment(role.Name)
-	}
+	at.Field("name").RequiredPathSegment(role.Name)
 }
 
 func validateSubject(at check.At, subject rbacv1.Subject, namespaced bool) {

@@ -12,7 +12,6 @@ import (
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
-	"skiff/master/kinds/check"
 	"skiff/master/kinds/fill"
 )
 
@@ -216,12 +215,8 @@ func externalAddresses(s *corev1.Service) string {
 	case corev1.ServiceTypeExternalName:
 		return s.Spec.ExternalName
 	case corev1.ServiceTypeLoadBalancer:
-		addresses := check.Seen[string]{}
-		for _, ingress := range s.Status.LoadBalancer.Ingress {
-			addresses.Add(cmp.Or(ingress.IP, ingress.Hostname))
-		}
-		delete(addresses, "")
-		return cmp.Or(strings.Join(append(check.Sorted(addresses), s.Spec.ExternalIPs...), ","), "<pending>")
+		assigned := entryPoints(s.Status.LoadBalancer.Ingress, func(e corev1.LoadBalancerIngress) string { return cmp.Or(e.IP, e.Hostname) })
+		return cmp.Or(strings.Trim(assigned+","+strings.Join(s.Spec.ExternalIPs, ","), ","), "<pending>")
 	}
 	return cmp.Or(strings.Join(s.Spec.ExternalIPs, ","), none)
 }

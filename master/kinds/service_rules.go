@@ -191,14 +191,9 @@ func validateServiceStatus(root check.At, s *corev1.Service) {
 	}
 	for i, ingress := range s.Status.LoadBalancer.Ingress {
 		at := list.Index(i)
-		if ingress.IP != "" {
-			at.Field("ip").IP(ingress.IP)
-		}
+		validateEntryPoint(at, ingress.IP, ingress.Hostname)
 		if mode := at.Field("ipMode"); !mode.ForbidIf(ingress.IP == "" && ingress.IPMode != nil, "may not be specified when `ip` is not set") {
 			check.OptionalOneOf(mode, ingress.IPMode, corev1.LoadBalancerIPModeProxy, corev1.LoadBalancerIPModeVIP)
-		}
-		if ingress.Hostname != "" {
-			at.Field("hostname").Hostname(ingress.Hostname)
 		}
 	}
 }

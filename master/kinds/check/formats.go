@@ -68,6 +68,9 @@ func (a At) PathSegment(value string) bool {
 	return a.Problems(value, content.IsPathSegmentName(value))
 }
 
+// RequiredPathSegment is PathSegment, but reports an empty value as missing.
+func (a At) RequiredPathSegment(value string) bool { return a.NotEmpty(value) && a.PathSegment(value) }
+
 // IP requires an address. As upstream does for its older fields, it lets
 // ambiguous spellings pass; those get a warning.
 func (a At) IP(value string) bool {

@@ -1,6 +1,7 @@
 package podspec
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,6 +22,17 @@ var retiredNodeLabels = map[string]string{
 	"failure-domain.beta.kubernetes.io/region": corev1.LabelTopologyRegion,
 	"failure-domain.beta.kubernetes.io/zone":   corev1.LabelTopologyZone,
 	"node-role.kubernetes.io/master":           "node-role.kubernetes.io/control-plane",
+}
+
+// WithCurrentLabels returns a copy of an affinity that names the successors of retired labels.
+func WithCurrentLabels(affinity *corev1.VolumeNodeAffinity) *corev1.VolumeNodeAffinity {
+	affinity = affinity.DeepCopy()
+	for _, term := range affinity.Required.NodeSelectorTerms {
+		for i, requirement := range term.MatchExpressions {
+			term.MatchExpressions[i].Key = cmp.Or(retiredNodeLabels[requirement.Key], requirement.Key)
+		}
+	}
+	return affinity
 }
 
 // Advice collects warnings, each about one field.

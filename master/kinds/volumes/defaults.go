@@ -4,6 +4,7 @@ package volumes
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"skiff/master/kinds/fill"
 )
@@ -136,4 +137,22 @@ func defaultRBD(pool, user, keyring *string) {
 func defaultScaleIO(mode, fsType *string) {
 	fill.Zero(mode, "ThinProvisioned")
 	fill.Zero(fsType, "xfs")
+}
+
+// MatchDataSources completes a claim's dataSource from its dataSourceRef, or the
+// other way round. On its own, dataSource counts only for a claim or a snapshot.
+func MatchDataSources(spec *corev1.PersistentVolumeClaimSpec) {
+	if ref := spec.DataSourceRef; ref != nil && ptr.Deref(ref.Namespace, "") != "" { // sources in other namespaces are alpha
+		spec.DataSourceRef = nil
+	}
+	switch source, ref := spec.DataSource, spec.DataSourceRef; {
+	case source == nil && ref != nil:
+		spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: ref.APIGroup, Kind: ref.Kind, Name: ref.Name}
+	case source != nil && ref == nil:
+		if kind := ptr.Deref(source.APIGroup, "") + "/" + source.Kind; kind == "/PersistentVolumeClaim" || kind == "snapshot.storage.k8s.io/VolumeSnapshot" {
+			spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: source.APIGroup, Kind: source.Kind, Name: source.Name}
+		} else {
+			spec.DataSource = nil
+		}
+	}
 }
