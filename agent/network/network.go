@@ -81,16 +81,16 @@ func New(config Config) (*Network, error) {
 // only if the node's network cannot be set up at all.
 func (n *Network) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
-	var mirrors sync.WaitGroup
-	defer mirrors.Wait()
+	var parts sync.WaitGroup
+	defer parts.Wait()
 	defer cancel()
 	for _, run := range []func(context.Context){n.nodes.Run, n.services.Run, n.slices.Run} {
-		mirrors.Go(func() { run(ctx) })
+		parts.Go(func() { run(ctx) })
 	}
 	if err := n.prepare(); err != nil {
 		return err
 	}
-	defer n.stopDNS()
+	defer n.closeListeners()
 	// Rules made from half a copy would cut connections that the last run serves.
 	for _, loaded := range []<-chan struct{}{n.nodes.Loaded(), n.services.Loaded(), n.slices.Loaded()} {
 		select {
@@ -108,6 +108,7 @@ func (n *Network) Run(ctx context.Context) error {
 		default:
 			if !ready {
 				close(n.ready)
+				parts.Go(func() { n.guardRules(ctx) })
 				ready = true
 			}
 			if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"skiff/agent/network/catalog"
 	"skiff/agent/network/clusterdns"
+	"skiff/agent/network/healthcheck"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/links"
 )
@@ -28,6 +29,7 @@ type kernelState struct {
 	plans     map[catalog.Key]*servicerules.Service
 	stopDNS   func()
 	routed    routing
+	health    *healthcheck.Ports
 }
 
 // prepare does what needs no master, while one starts.
@@ -45,6 +47,7 @@ func (n *Network) prepare() (err error) {
 	if n.kernel.sink, err = links.Ensure(&netlink.Bridge{LinkAttrs: links.Attributes(servicerules.SinkLink, mtu)}); err != nil {
 		return err
 	}
+	n.kernel.health = healthcheck.NewPorts(n.catalog, n.config.NodeName)
 	n.kernel.installer, err = servicerules.NewInstaller()
 	return err
 }
@@ -64,6 +67,7 @@ func (n *Network) sync() error {
 		return errNoPodRange
 	}
 	for _, key := range n.catalog.TakeChanged() {
+		k.health.Update(key)
 		if k.plans[key] = servicerules.PlanService(n.catalog.Get(key), k.node); k.plans[key] == nil {
 			delete(k.plans, key)
 		}
@@ -118,12 +122,13 @@ func (n *Network) takeRange(podRange netip.Prefix) error {
 	return nil
 }
 
-func (n *Network) stopDNS() {
+func (n *Network) closeListeners() {
 	n.syncing.Lock()
 	defer n.syncing.Unlock()
 	if n.kernel.stopDNS != nil {
 		n.kernel.stopDNS()
 	}
+	n.kernel.health.Close()
 }
 
 func gatewayOf(podRange netip.Prefix) netip.Addr { return podRange.Addr().Next() }

@@ -52,12 +52,37 @@ func (r *Ruleset) parse(saved string) {
 		case strings.HasPrefix(line, "*"):
 			table = fields[0][1:]
 		case strings.HasPrefix(line, ":"+r.Prefix):
-			// iptables rewords rules, so they cannot be compared: this equals none.
+			// iptables rewords rules, so they can only be counted: a chain gets a blank
+			// for each and one more, and so equals no chain that is wanted.
 			r.installed[Chain{table, fields[0][1:]}] = []string{""}
+		case strings.HasPrefix(line, "-A "+r.Prefix):
+			chain := Chain{table, fields[1]}
+			r.installed[chain] = append(r.installed[chain], "")
 		case len(fields) == 4 && fields[2] == "-j" && fields[3] == r.Prefix+fields[1]:
 			r.hooked[Chain{table, fields[3]}] = true
 		}
 	}
+}
+
+// Verify looks for chains that someone else has emptied, deleted or cut off, and
+// has the next Sync put them back. It reports whether all was in place.
+func (r *Ruleset) Verify() (intact bool, err error) {
+	saved, err := run(nil, "iptables-save")
+	return err == nil && r.verify(saved), err
+}
+
+func (r *Ruleset) verify(saved string) (intact bool) {
+	believed, wasHooked := r.installed, r.hooked
+	r.parse(saved)
+	intact = len(believed) == len(r.installed)
+	for chain, rules := range believed {
+		if found, exists := r.installed[chain]; exists && len(found)-1 == len(rules) && r.hooked[chain] == wasHooked[chain] {
+			r.installed[chain] = rules
+		} else {
+			intact = false
+		}
+	}
+	return intact
 }
 
 // Sync makes the owned chains exactly the wanted ones, atomically within each

@@ -43,3 +43,20 @@ func TestScriptHoldsOnlyWhatChanged(t *testing.T) {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
 }
+
+func TestVerifyRestoresOnlyWhatWasDamaged(t *testing.T) {
+	wanted := Rules{{"nat", "MY-OUTPUT"}: {"-j MY-A"}, {"nat", "MY-A"}: {"-j RETURN"}}
+	const chains, hook, toA, inA = "*nat\n:MY-OUTPUT - [0:0]\n:MY-A - [0:0]\n", "-A OUTPUT -j MY-OUTPUT\n", "-A MY-OUTPUT -j MY-A\n", "-A MY-A -j RETURN\n"
+	for saved, script := range map[string]string{
+		chains + hook + toA + inA: "",
+		chains + hook + toA:       "*nat\n:MY-A - [0:0]\n-A MY-A -j RETURN\nCOMMIT\n",
+		chains + toA + inA:        "*nat\n:MY-OUTPUT - [0:0]\n" + toA + "-I OUTPUT -j MY-OUTPUT\nCOMMIT\n",
+		"":                        "*nat\n:MY-A - [0:0]\n:MY-OUTPUT - [0:0]\n" + inA + toA + "-I OUTPUT -j MY-OUTPUT\nCOMMIT\n",
+	} {
+		ruleset := Ruleset{Prefix: "MY-", installed: wanted, hooked: map[Chain]bool{{"nat", "MY-OUTPUT"}: true}}
+		intact := ruleset.verify(saved)
+		if got := string(ruleset.script(wanted)); got != script || intact != (script == "") {
+			t.Errorf("after\n%sintact is %t and the script is\n%swant\n%s", saved, intact, got, script)
+		}
+	}
+}

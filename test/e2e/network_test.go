@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"skiff/test/harness"
 )
@@ -64,6 +65,7 @@ func TestNetwork(t *testing.T) {
 		service("direct", "selector: {pod: two}, type: NodePort, externalTrafficPolicy: Local, ports: [{port: 8081, nodePort: 30081}]") +
 		service("peers", "selector: {app: server}, clusterIP: None, ports: [{name: web, port: 8080}]") +
 		service("alias", "type: ExternalName, externalName: two.default.svc.cluster.local") +
+		service("balanced", "selector: {pod: two}, type: LoadBalancer, externalTrafficPolicy: Local, healthCheckNodePort: 30082, ports: [{port: 8080}]") +
 		service("empty", "selector: {app: none}, ports: [{port: 80}]"))
 	one, two := c.AwaitPod("one", harness.PodReady).Status.PodIP, c.AwaitPod("two", harness.PodReady).Status.PodIP
 
@@ -107,6 +109,16 @@ func TestNetwork(t *testing.T) {
 	t.Run("a Local node port keeps the client's address", func(t *testing.T) {
 		awaitPage(t, "http://"+c.NodeAddress(2)+":30081/cgi-bin/client", "client "+c.HostAddress()+".")
 	})
+	t.Run("a health check port counts the node's own endpoints", func(t *testing.T) {
+		awaitPage(t, "http://"+c.NodeAddress(1)+":30082/healthz", `"localEndpoints":0`)
+		awaitPage(t, "http://"+c.NodeAddress(2)+":30082/healthz", `"localEndpoints":1`)
+	})
+	t.Run("flushed rules come back, and others' rules stay", func(t *testing.T) {
+		const foreign = "-A INPUT -s 203.0.113.1/32 -j DROP"
+		c.OnNode("skiff-1", "sh", "-c", "iptables -t nat -F; iptables -F; iptables -X; iptables "+foreign)
+		awaitOutput(t, c, "one", get+"two", "from two")
+		mustContain(t, c.OnNode("skiff-1", "iptables-save"), foreign, "-A FORWARD -j SKIFF-FORWARD")
+	})
 	t.Run("a node reaches Services and its own host ports", func(t *testing.T) {
 		address := c.Kubectl("get", "service", "two", "-o", "jsonpath={.spec.clusterIP}")
 		mustContain(t, c.OnNode("skiff-1", "busybox", "wget", "-qO-", address), "from two")
@@ -144,4 +156,34 @@ func TestNodesBeyondARouterUseTheOverlay(t *testing.T) {
 	_, err := c.Shell("two", "head -c 10000000 /dev/zero >/www/large")
 	harness.Check(t, err)
 	awaitOutput(t, c, "one", "wget -T 5 -qO- "+two+":8081/large | wc -c", "10000000")
+}
+
+// UDP has no end of connection, so only the removal of its tracked flow moves a sender.
+func TestUDPSenderReachesAReplacedBackend(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	c.Apply(service("udp", "type: NodePort, ports: [{port: 53, protocol: UDP, nodePort: 30053}]"))
+	sender, err := net.Dial("udp", c.NodeAddress(1)+":30053")
+	harness.Check(t, err)
+	defer func() { _ = sender.Close() }()
+
+	for range 2 {
+		backend, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(c.HostAddress())})
+		harness.Check(t, err)
+		t.Cleanup(func() { _ = backend.Close() })
+		c.Apply(fmt.Sprintf(`
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: udp, labels: {kubernetes.io/service-name: udp}}
+addressType: IPv4
+endpoints: [{addresses: [%s]}]
+ports: [{name: "", protocol: UDP, port: %d}]
+`, c.HostAddress(), backend.LocalAddr().(*net.UDPAddr).Port))
+		harness.Eventually(t, func() error {
+			_, _ = sender.Write([]byte("hello")) // it is refused while there is no endpoint
+			harness.Check(t, backend.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
+			_, _, err := backend.ReadFrom(make([]byte, 16))
+			return err
+		})
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -33,6 +34,7 @@ type Server struct {
 	Resolvers func() []netip.AddrPort
 
 	forwarding atomic.Int32
+	cache      cache
 }
 
 // Listen answers on UDP and TCP until stop is called.
@@ -87,7 +89,7 @@ func (s *Server) resolve(query *dns.Msg, network string, aliasesLeft int) *dns.M
 	question := query.Question[0]
 	reply := answer(s.Catalog, query)
 	if reply == nil {
-		return s.forward(query, network)
+		return s.cache.answer(query, time.Now(), func() *dns.Msg { return s.forward(query, network) })
 	}
 	if len(reply.Answer) == 0 || question.Qtype == dns.TypeCNAME {
 		return reply

@@ -24,6 +24,9 @@ func NewInstaller() (*Installer, error) {
 	return installer, installer.ruleset.Read()
 }
 
+// Verify reports whether the rules are as installed. If not, the next Install mends them.
+func (i *Installer) Verify() (intact bool, err error) { return i.ruleset.Verify() }
+
 // Install changes the chains that differ from the plan, and then forgets the
 // UDP flows that lead where the plan no longer does. UDP has no end of
 // connection, so a steady sender would otherwise stay with a dead pod for good.
