@@ -1,0 +1,142 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/transport/spdy"
+)
+
+// podTerminal has one size.
+type podTerminal struct{ size *remotecommand.TerminalSize }
+
+func (t *podTerminal) Next() (size *remotecommand.TerminalSize) {
+	size, t.size = t.size, nil
+	return size
+}
+
+var podStreamCases = podCases{
+	"log-options": func(s podSpace) {
+		long := strings.Repeat("0", 40000)
+		s.equal("log", s.output("p", `containers: [{args: ["echo one; printf %040000d 0; echo; echo; echo last"]}]`), "one\n"+long+"\n\nlast\n")
+		s.equal("tail", s.log("p", corev1.PodLogOptions{TailLines: new(int64(2))}), "\nlast\n")
+		s.equal("no tail", s.log("p", corev1.PodLogOptions{TailLines: new(int64(0))}), "")
+		s.equal("limit", s.log("p", corev1.PodLogOptions{LimitBytes: new(int64(6))}), "one\n00")
+		s.equal("future", s.log("p", corev1.PodLogOptions{SinceTime: new(metav1.NewTime(time.Now().Add(time.Hour)))}), "")
+		s.contains("last hour", s.log("p", corev1.PodLogOptions{SinceSeconds: new(int64(3600))}), "one\n")
+		stamp, rest, _ := strings.Cut(s.log("p", corev1.PodLogOptions{Timestamps: true}), " ")
+		_, err := time.Parse(time.RFC3339Nano, stamp)
+		s.check(err)
+		s.contains("stamped", rest, "one\n", " "+long+"\n")
+		err = s.pods().GetLogs("p", &corev1.PodLogOptions{Previous: true}).Do(s.Context()).Error()
+		s.contains("error", fmt.Sprint(err), `previous terminated container "main" in pod "p" not found`)
+	},
+	"follow-ends-with-the-container": func(s podSpace) {
+		s.start("p", `{restartPolicy: Never, containers: [{args: ["echo early; AWAIT_FILE; echo late >&2"]}]}`)
+		stream, err := s.pods().GetLogs("p", &corev1.PodLogOptions{Follow: true}).Stream(s.Context())
+		s.check(err)
+		lines := bufio.NewReader(stream)
+		first, err := lines.ReadString('\n')
+		s.check(err)
+		s.release("p")
+		rest, err := io.ReadAll(lines)
+		s.check(errors.Join(err, stream.Close()))
+		s.equal("log", first+string(rest), "early\nlate\n")
+	},
+	"exec": func(s podSpace) {
+		s.start("p", `containers: [{}]`)
+		var out, complaint strings.Builder
+		err := s.stream("p", remotecommand.StreamOptions{Stdout: &out, Stderr: &complaint}, "sh", "-c", "echo out; echo err >&2; exit 42")
+		s.equal("result", fmt.Sprint(&out, &complaint, err), "out\n err\n command terminated with exit code 42")
+
+		data := strings.Repeat("\x00binary\r\n\xff", 300_000)
+		out.Reset()
+		s.check(s.stream("p", remotecommand.StreamOptions{Stdin: strings.NewReader(data), Stdout: &out}, "cat"))
+		s.equal("digest of the echo", fmt.Sprintf("%x", sha256.Sum256([]byte(out.String()))), fmt.Sprintf("%x", sha256.Sum256([]byte(data))))
+
+		if err := s.stream("p", remotecommand.StreamOptions{Stdout: io.Discard}, "/no/such/program"); err == nil {
+			s.Error("a missing program was run")
+		}
+	},
+	"exec-with-a-terminal": func(s podSpace) {
+		s.start("p", `containers: [{}]`)
+		keys, keyboard := io.Pipe()
+		go func() { _, _ = io.WriteString(keyboard, "typed\n") }()
+		var out strings.Builder
+		streams := remotecommand.StreamOptions{Stdin: keys, Stdout: &out, Tty: true, TerminalSizeQueue: &podTerminal{&remotecommand.TerminalSize{Width: 99, Height: 33}}}
+		err := s.stream("p", streams, "sh", "-c", `read word; until [ "$(stty size 2>&1)" = '33 99' ]; do sleep 0.05; done; echo "got $word"; exit 5`)
+		s.check(keyboard.Close())
+		s.contains("screen", fmt.Sprint(&out, err), "got typed\r\n", "exit code 5")
+	},
+	"attach": func(s podSpace) {
+		s.start("p", `{restartPolicy: Never, containers: [{args: ["read word; echo got $word; cat; echo end"], stdin: true, stdinOnce: true}]}`)
+		var out strings.Builder
+		s.check(s.stream("p", remotecommand.StreamOptions{Stdin: strings.NewReader("this\n"), Stdout: &out}))
+		s.equal("phase", string(s.await("p", podEnded).Status.Phase), "Succeeded")
+		s.equal("output", out.String(), "got this\nend\n")
+	},
+	"port-forward-and-proxy": func(s podSpace) {
+		s.start("p", `containers: [{readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}}]`)
+		transport, upgrader, err := spdy.RoundTripperFor(s.config)
+		s.check(err)
+		dialer := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, s.request("p", "portforward").URL())
+		ready, failed := make(chan struct{}), make(chan error, 1)
+		forwarder, err := portforward.NewOnAddresses(dialer, []string{"127.0.0.1"}, []string{":8080"}, s.Context().Done(), ready, io.Discard, io.Discard)
+		s.check(err)
+		go func() { failed <- forwarder.ForwardPorts() }()
+		select {
+		case <-ready:
+		case err := <-failed:
+			s.Fatal(err)
+		}
+		ports, err := forwarder.GetPorts()
+		s.check(err)
+		response, err := http.Get(fmt.Sprint("http://127.0.0.1:", ports[0].Local))
+		s.check(err)
+		body, err := io.ReadAll(response.Body)
+		s.check(errors.Join(err, response.Body.Close()))
+		s.equal("forwarded", string(body), "hello v1 from p\n")
+
+		body, err = s.pods().ProxyGet("http", "p", "8080", "/", nil).DoRaw(s.Context())
+		s.check(err)
+		s.equal("proxied", string(body), "hello v1 from p\n")
+	},
+	"statistics": func(s podSpace) {
+		node := s.start("p", `containers: [{}]`).Spec.NodeName
+		get := func(path string) []byte {
+			body, err := s.client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", node, "proxy", path).DoRaw(s.Context())
+			s.check(err)
+			return body
+		}
+		s.awaitText("metrics", func() string { return string(get("metrics/resource")) },
+			`container_memory_working_set_bytes{container="main",namespace="`+s.namespace+`",pod="p"} `)
+		s.eventually(func() error {
+			var summary struct {
+				Pods []struct {
+					PodRef struct{ Namespace string }
+					Memory struct{ WorkingSetBytes int64 }
+				}
+			}
+			s.check(json.Unmarshal(get("stats/summary"), &summary))
+			for _, pod := range summary.Pods {
+				if pod.PodRef.Namespace == s.namespace && pod.Memory.WorkingSetBytes > 0 {
+					return nil
+				}
+			}
+			return fmt.Errorf("the pod's memory is not in %+v", summary)
+		})
+	},
+}
