@@ -18,9 +18,13 @@ const (
 	unknown = "<unknown>"
 )
 
+func textColumn(name, description string) metav1.TableColumnDefinition {
+	return metav1.TableColumnDefinition{Name: name, Description: description, Type: "string"}
+}
+
 // column takes its type from what the cell returns.
 func column[T Object, V string | int64 | bool](name, description string, cell func(T) V) Column[T] {
-	definition := metav1.TableColumnDefinition{Name: name, Description: description, Type: "string"}
+	definition := textColumn(name, description)
 	switch any(*new(V)).(type) {
 	case int64:
 		definition.Type = "integer"

@@ -10,7 +10,6 @@ import (
 	plugincel "k8s.io/apiserver/pkg/admission/plugin/cel"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook/matchconditions"
-	apiservercel "k8s.io/apiserver/pkg/cel"
 	"k8s.io/apiserver/pkg/cel/environment"
 
 	"skiff/master/kinds/check"
@@ -37,19 +36,7 @@ func (e expressions) scope() plugincel.OptionalVariableDeclarations {
 
 func (e expressions) compile(at check.At, expression plugincel.ExpressionAccessor, scope plugincel.OptionalVariableDeclarations) {
 	if text := expression.GetExpression(); at.NotEmpty(strings.TrimSpace(text)) {
-		reportCEL(at, text, e.compiler.CompileCELExpression(expression, scope, environment.NewExpressions).Error)
-	}
-}
-
-func reportCEL(at check.At, expression string, err *apiservercel.Error) {
-	switch {
-	case err == nil:
-	case err.Type == apiservercel.ErrorTypeRequired:
-		at.Required(err.Detail)
-	case err.Type == apiservercel.ErrorTypeInvalid:
-		at.Invalid(expression, err.Detail)
-	default:
-		at.Add(field.ErrorList{field.InternalError(at.Path(), err)})
+		at.Compiled(text, e.compiler.CompileCELExpression(expression, scope, environment.NewExpressions).Error)
 	}
 }
 
@@ -64,7 +51,7 @@ func (e expressions) declare(spec check.At, variables []admissionv1.Variable) {
 		}
 		if at.Field("expression").NotEmpty(strings.TrimSpace(variable.Expression)) {
 			result := e.compiler.CompileAndStoreVariable(&validating.Variable{Name: variable.Name, Expression: variable.Expression}, e.scope(), environment.NewExpressions)
-			reportCEL(at.Field("expression"), variable.Expression, result.Error)
+			at.Field("expression").Compiled(variable.Expression, result.Error)
 		}
 	}
 }

@@ -56,9 +56,8 @@ var Namespaces = declare(Declaration[*corev1.Namespace]{
 func namespacePhase(ns *corev1.Namespace) string { return string(ns.Status.Phase) }
 
 func labelWithName(ns *corev1.Namespace) {
-	if ns.Name != "" && ns.Labels[corev1.LabelMetadataName] != ns.Name {
-		fill.Key(&ns.Labels, corev1.LabelMetadataName, "")
-		ns.Labels[corev1.LabelMetadataName] = ns.Name
+	if ns.Name != "" {
+		fill.Entry(&ns.Labels, corev1.LabelMetadataName, ns.Name)
 	}
 }
 

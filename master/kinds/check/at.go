@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	apiservercel "k8s.io/apiserver/pkg/cel"
 )
 
 // At is a field path together with the list that collects errors.
@@ -223,3 +224,16 @@ func Member[T any](u *Union, name string, value *T, rules func(At, *T)) {
 
 // Sorted lists what was seen.
 func Sorted(s Seen[string]) []string { return slices.Sorted(maps.Keys(s)) }
+
+// Compiled records why a CEL expression did not compile, if it did not.
+func (a At) Compiled(expression string, err *apiservercel.Error) {
+	switch {
+	case err == nil:
+	case err.Type == apiservercel.ErrorTypeRequired:
+		a.Required(err.Detail)
+	case err.Type == apiservercel.ErrorTypeInvalid:
+		a.Invalid(expression, err.Detail)
+	default:
+		a.Add(field.ErrorList{field.InternalError(a.Path(), err)})
+	}
+}

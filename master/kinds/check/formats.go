@@ -1,6 +1,7 @@
 package check
 
 import (
+	"encoding/json"
 	"path"
 	"slices"
 	"strings"
@@ -233,5 +234,15 @@ func (a At) Hostname(value string) {
 func Optional(at At, value *string, format func(At, string) bool) {
 	if value != nil {
 		format(at, *value)
+	}
+}
+
+// JSONObject requires a JSON object.
+func (a At) JSONObject(raw []byte) {
+	var object map[string]json.RawMessage
+	if err := json.Unmarshal(raw, &object); len(raw) > 0 && err != nil {
+		a.Invalid("<value omitted>", "must be a valid JSON object")
+	} else {
+		a.RequireIf(object == nil, "")
 	}
 }

@@ -5,6 +5,8 @@
 package fill
 
 import (
+	"maps"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -64,5 +66,22 @@ func FirstOf(single *string, list *[]string) {
 		*list = []string{*single}
 	case len(*list) > 0:
 		Set(single, (*list)[0])
+	}
+}
+
+// Entry makes a map hold a value. It changes a copy, since the map may be shared.
+func Entry(entries *map[string]string, key, value string) {
+	if current, found := (*entries)[key]; !found || current != value {
+		changed := map[string]string{}
+		maps.Copy(changed, *entries)
+		changed[key] = value
+		*entries = changed
+	}
+}
+
+// Empty unsets a list.
+func Empty[T any](list *[]T) {
+	if *list != nil {
+		*list = nil
 	}
 }

@@ -31,9 +31,7 @@ func Default(spec *corev1.PodSpec) {
 		fill.Resources(spec.Resources.Limits, spec.Resources.Requests)
 	}
 	fill.Clear(&spec.SchedulingGroup)
-	if spec.EvictionResponders != nil {
-		spec.EvictionResponders = nil
-	}
+	fill.Empty(&spec.EvictionResponders)
 	for i := range spec.Volumes {
 		volumes.Default(&spec.Volumes[i].VolumeSource)
 		if image := spec.Volumes[i].Image; image != nil {
@@ -103,9 +101,7 @@ func defaultContainer(c *corev1.Container) {
 		fill.Zero(&c.Ports[i].Protocol, corev1.ProtocolTCP)
 	}
 	for i := range c.VolumeMounts {
-		if c.VolumeMounts[i].BindMountOptions != nil {
-			c.VolumeMounts[i].BindMountOptions = nil
-		}
+		fill.Empty(&c.VolumeMounts[i].BindMountOptions)
 	}
 	for i := range c.Env {
 		if from := c.Env[i].ValueFrom; from != nil && from.FieldRef != nil {
