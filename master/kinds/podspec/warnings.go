@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"skiff/master/kinds/check"
 )
@@ -27,7 +28,7 @@ var retiredNodeLabels = map[string]string{
 // WithCurrentLabels returns a copy of an affinity that names the successors of retired labels.
 func WithCurrentLabels(affinity *corev1.VolumeNodeAffinity) *corev1.VolumeNodeAffinity {
 	affinity = affinity.DeepCopy()
-	for _, term := range affinity.Required.NodeSelectorTerms {
+	for _, term := range ptr.Deref(affinity.Required, corev1.NodeSelector{}).NodeSelectorTerms {
 		for i, requirement := range term.MatchExpressions {
 			term.MatchExpressions[i].Key = cmp.Or(retiredNodeLabels[requirement.Key], requirement.Key)
 		}
