@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -18,6 +20,7 @@ import (
 
 	"skiff/agent/cgroups"
 	"skiff/agent/containers"
+	"skiff/agent/devices"
 	"skiff/agent/images"
 	"skiff/agent/machine"
 	"skiff/agent/mounts"
@@ -33,6 +36,8 @@ const (
 	dataFormat = 1
 	// runDir is a tmpfs for what must not outlast a reboot, or touch a disk.
 	runDir = "/run/skiff/agent"
+	// kubeletDir is where add-ons expect pods' volumes and plugins' sockets.
+	kubeletDir = "/var/lib/kubelet"
 )
 
 // Run runs the agent until ctx ends. Containers keep running when it returns.
@@ -53,6 +58,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	run := func(part func()) { parts.Go(func() error { part(); return nil }) }
 	parts.Go(func() error { return a.network.Run(ctx) })
+	parts.Go(func() error { return a.devices.Run(ctx, a.pods.RoomFreed) })
 	run(a.pods.Run)
 	run(func() { a.pods.RelievePressure(func(p pods.Pressure) { a.node.SetPressure(p.Memory, p.Disk) }) })
 	run(func() {
@@ -90,6 +96,7 @@ func claim(dataDir string) (*os.File, error) {
 
 type agent struct {
 	network *network.Network
+	devices *devices.Manager
 	pods    *pods.Manager
 	node    *node.Reporter
 	api     *nodeapi.Server
@@ -104,11 +111,11 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.CoreV1().Events("")})
 	events := broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "kubelet", Host: config.NodeName})
 
-	capacity, allocatable, err := machine.Resources(config.DataDir, config.MaxPods)
+	capacity, allocatable, err := machine.Resources(config.DataDir, config.MaxPods, config.Reserved)
 	if err != nil {
 		return nil, err
 	}
-	tree, err := cgroups.NewTree(allocatable.Cpu().MilliValue(), allocatable.Memory().Value())
+	tree, err := cgroups.NewTree(allocatable.Cpu().MilliValue(), allocatable.Memory().Value(), int64(config.PodMaxPIDs))
 	if err != nil {
 		return nil, err
 	}
@@ -116,10 +123,10 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err != nil {
 		return nil, err
 	}
-	handler := filepath.Base(config.Runtime)
+	store.Access = images.Access{RegistriesFile: config.Registries, ProviderConfig: config.CredentialProviders, ProviderDir: config.CredentialProviderDir}
 	a := &agent{node: node.NewReporter(node.Options{
-		Client: client, Events: events, Images: store, Name: config.NodeName, Address: config.NodeAddress, Labels: config.Labels,
-		RuntimeHandler: handler, Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
+		Client: client, Events: events, Images: store, Name: config.NodeName, Address: config.NodeAddress, Labels: config.Labels, Taints: config.Taints,
+		RuntimeHandlers: slices.Sorted(maps.Keys(config.RuntimeHandlers)), Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
 	})}
 	a.network, err = network.New(network.Config{
 		Client: client, NodeName: config.NodeName, NodeAddress: config.NodeAddress,
@@ -128,9 +135,14 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err != nil {
 		return nil, err
 	}
+	a.devices, err = devices.Open(filepath.Join(kubeletDir, "device-plugins"), filepath.Join(config.DataDir, "devices.json"), a.node.SetDevices)
+	if err != nil {
+		return nil, err
+	}
 	a.pods = pods.NewManager(ctx, pods.Options{
-		Client: client, Events: events, Images: store, Network: a.network, Cgroups: tree, Dirs: podDirs(config.DataDir),
-		NodeName: config.NodeName, NodeAddress: config.NodeAddress, RuntimeHandler: handler, Capacity: capacity, Allocatable: allocatable,
+		Client: client, Events: events, Images: store, Network: a.network, Cgroups: tree, Devices: a.devices, Dirs: podDirs(config.DataDir),
+		NodeName: config.NodeName, NodeAddress: config.NodeAddress, Capacity: capacity, Allocatable: allocatable,
+		UnsafeSysctls: config.UnsafeSysctls,
 	})
 	runtime, err := openRuntime(config, store, a.network, a.pods.Wake)
 	if err != nil {
@@ -141,12 +153,12 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 }
 
 func podDirs(dataDir string) pods.Dirs {
-	return pods.Dirs{Data: dataDir, Memory: runDir, Kubelet: "/var/lib/kubelet", Log: "/var/log"}
+	return pods.Dirs{Data: dataDir, Memory: runDir, Kubelet: kubeletDir, Log: "/var/log"}
 }
 
 func openRuntime(config Config, store *images.Store, podNetwork containers.Network, onExit func(podUID string)) (*containers.Runtime, error) {
 	return containers.Open(containers.Options{
-		Program: config.Runtime, DataDir: filepath.Join(config.DataDir, "containers"), RunDir: runDir,
+		Programs: config.RuntimeHandlers, DataDir: filepath.Join(config.DataDir, "containers"), RunDir: runDir,
 		Images: store, Network: podNetwork, OnExit: onExit,
 	})
 }

@@ -9,11 +9,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"net/url"
 	"path/filepath"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
@@ -25,6 +27,9 @@ import (
 
 // DefaultDataDir holds images, writable layers and what the agent knows of its pods.
 const DefaultDataDir = "/var/lib/skiff/agent"
+
+// DefaultRegistries need not exist.
+const DefaultRegistries = "/etc/skiff/registries.yaml"
 
 // Config is an agent's settings. Only Kubeconfig is required.
 type Config struct {
@@ -38,16 +43,35 @@ type Config struct {
 	DataDir string
 	// Runtime is the OCI runtime program, crun by default.
 	Runtime string
+	// RuntimeHandlers are further OCI runtime programs, by the handler that a
+	// RuntimeClass names. Runtime is also known by its own name.
+	RuntimeHandlers map[string]string
 	// MaxPods defaults to 250.
 	MaxPods int
 	// Labels are added to the Node.
 	Labels map[string]string
+	// Taints are given to the Node when it is first registered.
+	Taints []corev1.Taint
+	// Reserved is CPU, memory and ephemeral storage that pods may not ask for.
+	Reserved corev1.ResourceList
+	// PodMaxPIDs limits each pod's processes and threads. Zero is no limit.
+	PodMaxPIDs int
+	// UnsafeSysctls are further sysctls that pods may set. One may end in *.
+	UnsafeSysctls []string
+	// Registries is the file of mirrors, authorities and logins, DefaultRegistries by default.
+	Registries string
+	// CredentialProviders is a kubelet CredentialProviderConfig file, and
+	// CredentialProviderDir holds its programs.
+	CredentialProviders, CredentialProviderDir string
 	// Ready, if set, is called once the node can run pods.
 	Ready func()
 }
 
 func (c *Config) completePaths() (err error) {
 	c.Runtime = cmp.Or(c.Runtime, "crun")
+	handlers := map[string]string{"": c.Runtime, filepath.Base(c.Runtime): c.Runtime}
+	maps.Copy(handlers, c.RuntimeHandlers)
+	c.RuntimeHandlers = handlers
 	c.DataDir, err = filepath.Abs(cmp.Or(c.DataDir, DefaultDataDir))
 	return err
 }
@@ -60,6 +84,10 @@ func (c *Config) complete() (*rest.Config, error) {
 	if c.MaxPods = cmp.Or(c.MaxPods, 250); c.MaxPods < 0 {
 		return nil, fmt.Errorf("max-pods is %d; it must be greater than 0", c.MaxPods)
 	}
+	if (c.CredentialProviders == "") != (c.CredentialProviderDir == "") {
+		return nil, errors.New("credential-providers and credential-provider-dir must be set together")
+	}
+	c.Registries = cmp.Or(c.Registries, DefaultRegistries)
 	if c.Ready == nil {
 		c.Ready = func() {}
 	}

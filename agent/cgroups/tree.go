@@ -3,6 +3,7 @@ package cgroups
 import (
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 
 	"github.com/opencontainers/cgroups"
@@ -54,23 +55,34 @@ func PodGroup(uid string, class corev1.PodQOSClass) string {
 
 // Tree is the hierarchy of QoS classes and pods.
 type Tree struct {
+	podMaxPIDs int64
+
 	mu sync.Mutex
 	// burstableCPU holds each Burstable pod's request; the class weighs their sum.
 	burstableCPU map[string]int64
 }
 
 // NewTree makes the top groups for a node that offers so much to pods.
-func NewTree(milliCPU, memoryBytes int64) (*Tree, error) {
-	if err := create(Root, Limits{RequestedMilliCPU: milliCPU, MemoryBytes: memoryBytes}); err != nil {
+func NewTree(milliCPU, memoryBytes, podMaxPIDs int64) (*Tree, error) {
+	// Pods together cannot take the last process numbers from the node's own daemons.
+	var pids int64
+	text, err := os.ReadFile("/proc/sys/kernel/pid_max")
+	if err == nil {
+		_, err = fmt.Sscan(string(text), &pids)
+	}
+	if err != nil {
 		return nil, err
 	}
-	err := errors.Join(create(monitors, Limits{RequestedMilliCPU: 1000}), create(burstable, Limits{}), create(bestEffort, Limits{}))
-	return &Tree{burstableCPU: map[string]int64{}}, err
+	if err := create(Root, Limits{RequestedMilliCPU: milliCPU, MemoryBytes: memoryBytes}, pids/10*9); err != nil {
+		return nil, err
+	}
+	err = errors.Join(create(monitors, Limits{RequestedMilliCPU: 1000}, 0), create(burstable, Limits{}, 0), create(bestEffort, Limits{}, 0))
+	return &Tree{podMaxPIDs: podMaxPIDs, burstableCPU: map[string]int64{}}, err
 }
 
 // AddPod makes a pod's group. It is safe to repeat.
 func (t *Tree) AddPod(uid string, class corev1.PodQOSClass, limits Limits) error {
-	if err := create(PodGroup(uid, class), limits); err != nil || class != corev1.PodQOSBurstable {
+	if err := create(PodGroup(uid, class), limits, t.podMaxPIDs); err != nil || class != corev1.PodQOSBurstable {
 		return err
 	}
 	t.mu.Lock()
@@ -100,14 +112,17 @@ func (t *Tree) weighBurstable() error {
 	for _, request := range t.burstableCPU {
 		sum += request
 	}
-	return create(burstable, Limits{RequestedMilliCPU: sum})
+	return create(burstable, Limits{RequestedMilliCPU: sum}, 0)
 }
 
-func create(group string, limits Limits) error {
+func create(group string, limits Limits, maxPIDs int64) error {
 	resources := &cgroups.Resources{SkipDevices: true, Memory: limits.MemoryBytes, CpuShares: uint64(limits.Shares())}
 	resources.CpuWeight = cgroups.ConvertCPUSharesToCgroupV2Value(resources.CpuShares)
 	if quota := limits.Quota(); quota > 0 {
 		resources.CpuQuota, resources.CpuPeriod = quota, CPUPeriod
+	}
+	if maxPIDs > 0 {
+		resources.PidsLimit = &maxPIDs
 	}
 	const noProcess = -1
 	manager, err := manager(group)

@@ -29,6 +29,7 @@ const startErrorCode = 128
 type record struct {
 	cri.Container
 	Cgroup     string      `json:"cgroup"`
+	Program    string      `json:"program"`
 	PID        int         `json:"pid"`
 	MonitorPID int         `json:"monitorPID"`
 	StopSignal unix.Signal `json:"stopSignal"`
@@ -84,6 +85,7 @@ func (r *Runtime) run(ctx context.Context, box *sandbox, image images.Image, con
 			LogPath:     filepath.Join(box.LogDir, config.LogPath),
 		},
 		Cgroup:    box.CgroupParent + "/" + id,
+		Program:   box.Program,
 		TTY:       config.Tty,
 		Stdin:     config.Stdin,
 		StdinOnce: config.StdinOnce,
@@ -158,11 +160,11 @@ func (r *Runtime) launch(c *container, spec *specs.Spec) (*monitor, error) {
 	return monitor, nil
 }
 
-func (r *Runtime) start(c *container) error { return r.call("start", c.ID) }
+func (r *Runtime) start(c *container) error { return r.call(c, "start", c.ID) }
 
-func (r *Runtime) call(args ...string) error {
-	if output, err := r.oci(args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("%s %s: %w: %s", r.Program, args[0], err, strings.TrimSpace(string(output)))
+func (r *Runtime) call(c *container, args ...string) error {
+	if output, err := r.oci(c, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %s: %w: %s", c.Program, args[0], err, strings.TrimSpace(string(output)))
 	}
 	return nil
 }
@@ -211,7 +213,7 @@ func (r *Runtime) UpdateContainer(_ context.Context, id string, wanted *runtimea
 	if err := writeJSON(path, limits); err != nil {
 		return err
 	}
-	if err := r.call("update", "--resources", path, id); err != nil {
+	if err := r.call(c, "update", "--resources", path, id); err != nil {
 		return err
 	}
 	r.mu.Lock()

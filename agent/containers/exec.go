@@ -28,7 +28,8 @@ func drainDeadline() time.Time { return time.Now().Add(drainTime) }
 
 // Exec implements [cri.Runtime].
 func (r *Runtime) Exec(ctx context.Context, id string, command []string, streams cri.Streams) (code int, err error) {
-	if _, err := r.running(id); err != nil {
+	c, err := r.running(id)
+	if err != nil {
 		return 0, err
 	}
 	spec, err := readJSON[struct{ Process specs.Process }](filepath.Join(r.bundleDir(id), "config.json"))
@@ -49,7 +50,7 @@ func (r *Runtime) Exec(ctx context.Context, id string, command []string, streams
 	if err := writeJSON(processFile, process); err != nil {
 		return 0, err
 	}
-	cmd := r.oci("exec", "--process", processFile, "--pid-file", pidFile)
+	cmd := r.oci(c, "exec", "--process", processFile, "--pid-file", pidFile)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	session := &execSession{exited: make(chan struct{})}
 	defer session.close()

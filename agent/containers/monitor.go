@@ -74,7 +74,7 @@ func (r *Runtime) create(c *container) (_ *monitor, err error) {
 	bundle := r.bundleDir(c.ID)
 	cmd := command(r.conmon, "--api-version", "1", "--sync", "--full-attach", "--no-sync-log",
 		"--cid", c.ID, "--cuuid", c.ID, "--name", c.ID,
-		"--runtime", r.Program, "--runtime-arg", "--root="+r.stateDir(""),
+		"--runtime", c.Program, "--runtime-arg", "--root="+r.stateDir(""),
 		"--bundle", bundle, "--container-pidfile", filepath.Join(bundle, "pid"), "--persist-dir", r.containerDir(c.ID),
 		"--log-path", "k8s-file:"+c.LogPath, "--log-size-max", strconv.Itoa(maxLogBytes))
 	if c.TTY {
@@ -113,7 +113,7 @@ func (r *Runtime) create(c *container) (_ *monitor, err error) {
 	if readErr := json.NewDecoder(answers).Decode(&answer); readErr != nil {
 		err = errors.Join(err, fmt.Errorf("no answer from conmon: %w", readErr))
 	} else if answer.PID <= 0 {
-		err = errors.Join(err, errors.New(cmp.Or(strings.TrimSpace(answer.Message), r.Program+" could not create the container")))
+		err = errors.Join(err, errors.New(cmp.Or(strings.TrimSpace(answer.Message), c.Program+" could not create the container")))
 	}
 	if err == nil {
 		c.PID = answer.PID

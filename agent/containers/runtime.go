@@ -43,8 +43,8 @@ type Network interface {
 
 // Options is what a Runtime needs.
 type Options struct {
-	// Program is the OCI runtime.
-	Program         string
+	// Programs are the OCI runtimes by handler, with the default under "".
+	Programs        map[string]string
 	DataDir, RunDir string
 	Images          *images.Store
 	Network         Network
@@ -77,8 +77,8 @@ func Open(options Options) (*Runtime, error) {
 		sandboxes:  map[string]*sandbox{},
 		containers: map[string]*container{},
 	}
-	var programErr, conmonErr error
-	r.Program, programErr = exec.LookPath(options.Program)
+	var conmonErr error
+	_, programErr := exec.LookPath(options.Programs[""])
 	r.conmon, conmonErr = exec.LookPath("conmon")
 	if err := errors.Join(programErr, conmonErr); err != nil {
 		return nil, fmt.Errorf("%w; install the crun and conmon packages", err)
@@ -147,9 +147,9 @@ func (r *Runtime) running(id string) (*container, error) {
 	return nil, fmt.Errorf("container %s is not running", id)
 }
 
-// oci prepares a call of the OCI runtime.
-func (r *Runtime) oci(args ...string) *exec.Cmd {
-	return command(r.Program, append([]string{"--root", r.stateDir("")}, args...)...)
+// oci prepares a call of the container's OCI runtime.
+func (r *Runtime) oci(c *container, args ...string) *exec.Cmd {
+	return command(c.Program, append([]string{"--root", r.stateDir("")}, args...)...)
 }
 
 // command keeps the agent's environment from its children: with NOTIFY_SOCKET,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -22,6 +23,7 @@ import (
 type sandbox struct {
 	cri.Sandbox
 	PodUID       string            `json:"podUID"`
+	Program      string            `json:"program"`
 	Hostname     string            `json:"hostname"`
 	LogDir       string            `json:"logDir"`
 	CgroupParent string            `json:"cgroupParent"`
@@ -35,11 +37,19 @@ type sandbox struct {
 }
 
 // RunSandbox implements [cri.Runtime].
-func (r *Runtime) RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig) error {
+func (r *Runtime) RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig, handler string) error {
+	if r.Programs[handler] == "" {
+		return fmt.Errorf("no runtime for %q is configured", handler)
+	}
+	program, err := exec.LookPath(r.Programs[handler])
+	if err != nil {
+		return err
+	}
 	namespaces := config.GetLinux().GetSecurityContext().GetNamespaceOptions()
 	box := &sandbox{
 		Sandbox:      cri.Sandbox{ID: newID()},
 		PodUID:       config.Metadata.Uid,
+		Program:      program,
 		Hostname:     config.Hostname,
 		LogDir:       config.LogDirectory,
 		CgroupParent: config.Linux.CgroupParent,

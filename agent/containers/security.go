@@ -1,15 +1,11 @@
 package containers
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -70,6 +66,9 @@ func (r *Runtime) confine(spec *specs.Spec, security *runtimeapi.LinuxContainerS
 		return err
 	}
 	spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: granted, Effective: granted, Permitted: granted}
+	if spec.Process.ApparmorProfile, err = appArmorProfile(security); err != nil {
+		return err
+	}
 	if !security.Privileged {
 		return r.filters.apply(spec, security.Seccomp)
 	}
@@ -107,33 +106,4 @@ func capabilities(wanted *runtimeapi.Capability, available []string) ([]string, 
 		}
 	}
 	return granted, nil
-}
-
-func hostDevices() (devices []specs.LinuxDevice, err error) {
-	err = filepath.WalkDir("/dev", func(path string, entry fs.DirEntry, err error) error {
-		var info fs.FileInfo
-		if err == nil {
-			info, err = entry.Info()
-		}
-		switch {
-		case errors.Is(err, fs.ErrNotExist):
-			return nil
-		case err != nil:
-			return err
-		case entry.IsDir() && slices.Contains([]string{"/dev/pts", "/dev/shm", "/dev/mqueue"}, path):
-			return fs.SkipDir
-		case info.Mode()&fs.ModeDevice == 0 || path == "/dev/console" || path == "/dev/ptmx":
-			return nil
-		}
-		stat, kind := info.Sys().(*syscall.Stat_t), "b"
-		if info.Mode()&fs.ModeCharDevice != 0 {
-			kind = "c"
-		}
-		devices = append(devices, specs.LinuxDevice{
-			Path: path, Type: kind, Major: int64(unix.Major(stat.Rdev)), Minor: int64(unix.Minor(stat.Rdev)),
-			FileMode: new(info.Mode().Perm()), UID: &stat.Uid, GID: &stat.Gid,
-		})
-		return nil
-	})
-	return devices, err
 }

@@ -43,7 +43,6 @@ func (r *Runtime) buildSpec(c *container, box *sandbox, rootfs string, image ima
 			Env:             environment(image, config, box.Hostname, home),
 			Cwd:             filepath.Join("/", cmp.Or(config.WorkingDir, image.WorkingDir)),
 			NoNewPrivileges: security.NoNewPrivs,
-			ApparmorProfile: security.Apparmor.GetLocalhostRef(),
 			OOMScoreAdj:     &oomScore,
 			Rlimits:         []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: host.openFiles, Hard: host.openFiles}},
 		},
@@ -64,7 +63,10 @@ func (r *Runtime) buildSpec(c *container, box *sandbox, rootfs string, image ima
 	if err := r.addMounts(spec, c, box, config); err != nil {
 		return nil, err
 	}
-	return spec, r.confine(spec, security, host)
+	if err := r.confine(spec, security, host); err != nil {
+		return nil, err
+	}
+	return spec, addDevices(spec, config.Devices)
 }
 
 func commandLine(image images.Config, config *runtimeapi.ContainerConfig) []string {

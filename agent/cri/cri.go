@@ -23,7 +23,8 @@ type Runtime interface {
 	PodUIDs() []string
 	Pod(uid string) Pod
 
-	RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig) error
+	// RunSandbox takes a RuntimeClass's handler, or "" for the default.
+	RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig, handler string) error
 	// StopSandbox kills what still runs in the sandbox and frees its address.
 	// The records of its containers stay.
 	StopSandbox(ctx context.Context, podUID string) error

@@ -37,14 +37,17 @@ func CredentialsFor(fullName string, secret *corev1.Secret) ([]Credential, error
 	if err != nil {
 		return nil, fmt.Errorf("read pull secret %s: %w", secret.Name, err)
 	}
-	var credentials []Credential
+	return matching(fullName, file.Auths), nil
+}
+
+func matching(fullName string, logins map[string]authn.AuthConfig) (credentials []Credential) {
 	longestFirst := func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }
-	for _, scope := range slices.SortedFunc(maps.Keys(file.Auths), longestFirst) {
+	for _, scope := range slices.SortedFunc(maps.Keys(logins), longestFirst) {
 		if inScope(fullName, scope) {
-			credentials = append(credentials, Credential(file.Auths[scope]))
+			credentials = append(credentials, Credential(logins[scope]))
 		}
 	}
-	return credentials, nil
+	return credentials
 }
 
 // inScope matches an image to a key of a Docker configuration, such as

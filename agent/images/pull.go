@@ -20,27 +20,14 @@ import (
 const stallLimit = 2 * time.Minute
 
 // Pull asks the registry what the full name stands for now, and fetches the
-// layers that the store lacks. It tries each credential, or none if there are
-// none. Equal pulls share one download, which goes on if ctx ends.
+// layers that the store lacks. Equal pulls share one download, which goes on if
+// ctx ends.
 func (s *Store) Pull(ctx context.Context, fullName string, credentials []Credential) (Image, error) {
 	key := fullName
 	for _, credential := range credentials {
 		key += " " + credential.fingerprint()
 	}
-	pulled := s.pulls.DoChan(key, func() (any, error) {
-		if len(credentials) == 0 {
-			return s.pull(fullName, nil)
-		}
-		var failures error
-		for _, credential := range credentials {
-			image, err := s.pull(fullName, &credential)
-			if err == nil {
-				return image, nil
-			}
-			failures = errors.Join(failures, err)
-		}
-		return Image{}, failures
-	})
+	pulled := s.pulls.DoChan(key, func() (any, error) { return s.pullFromAny(fullName, credentials) })
 	select {
 	case result := <-pulled:
 		return result.Val.(Image), result.Err
@@ -49,16 +36,74 @@ func (s *Store) Pull(ctx context.Context, fullName string, credentials []Credent
 	}
 }
 
-func (s *Store) pull(fullName string, credential *Credential) (Image, error) {
+// login is one way to ask an endpoint.
+type login struct {
+	authn.Authenticator
+	// podCredential is set when it is not open to every pod of the node.
+	podCredential *Credential
+}
+
+func (s *Store) pullFromAny(fullName string, credentials []Credential) (Image, error) {
+	named, err := reference.ParseDockerRef(fullName)
+	if err != nil {
+		return Image{}, err
+	}
+	settings, err := readRegistries(s.Access.RegistriesFile)
+	if err != nil {
+		return Image{}, err
+	}
+	endpoints, failures := settings.endpoints(reference.Domain(named), reference.Path(named))
+	for _, at := range endpoints {
+		logins, err := s.logins(at, fullName, credentials)
+		failures = errors.Join(failures, err)
+		for _, as := range logins {
+			image, err := s.pull(named, at, as)
+			if err == nil {
+				return image, nil
+			}
+			failures = errors.Join(failures, err)
+		}
+	}
+	return Image{}, failures
+}
+
+// logins lists the pod's credentials and then the node's, or else none at all.
+func (s *Store) logins(at endpoint, fullName string, credentials []Credential) (all []login, err error) {
+	var nodeCredentials []Credential
+	if at.origin {
+		for _, credential := range credentials {
+			all = append(all, login{authn.FromConfig(authn.AuthConfig(credential)), &credential})
+		}
+		nodeCredentials, err = s.Access.providedCredentials(fullName)
+	}
+	if own := at.Auth; own != nil {
+		nodeCredentials = append(nodeCredentials, Credential{Username: own.Username, Password: own.Password, Auth: own.Auth, IdentityToken: own.IdentityToken})
+	}
+	for _, credential := range nodeCredentials {
+		all = append(all, login{Authenticator: authn.FromConfig(authn.AuthConfig(credential))})
+	}
+	if len(all) == 0 {
+		all = []login{{Authenticator: authn.Anonymous}}
+	}
+	return all, err
+}
+
+func (s *Store) pull(named reference.Named, at endpoint, as login) (Image, error) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	stalled := time.AfterFunc(stallLimit, func() { cancel(errors.New("the registry stopped sending")) })
 	defer stalled.Stop()
-
-	src, err := resolve(ctx, fullName, credential, func() { stalled.Reset(stallLimit) })
+	transport, err := at.transport()
 	if err != nil {
 		return Image{}, err
 	}
+	defer transport.CloseIdleConnections()
+
+	src, err := resolve(named, at, func() { stalled.Reset(stallLimit) }, remote.WithContext(ctx), remote.WithAuth(as.Authenticator), remote.WithTransport(transport))
+	if err != nil {
+		return Image{}, err
+	}
+	src.credential = as.podCredential
 	arrived, err := s.add([]source{src})
 	if err != nil {
 		return Image{}, err
@@ -68,29 +113,24 @@ func (s *Store) pull(fullName string, credential *Credential) (Image, error) {
 
 // resolve fetches an image's manifest and configuration. The library checks
 // each against its digest.
-func resolve(ctx context.Context, fullName string, credential *Credential, progress func()) (source, error) {
-	named, err := reference.ParseDockerRef(fullName)
-	if err != nil {
-		return source{}, err
+func resolve(named reference.Named, at endpoint, progress func(), options ...remote.Option) (source, error) {
+	var scheme []name.Option
+	if at.plain {
+		scheme = append(scheme, name.Insecure)
 	}
-	registry, err := name.NewRegistry(reference.Domain(named))
+	registry, err := name.NewRegistry(at.host, scheme...)
 	if err != nil {
 		return source{}, err
 	}
 	var ref name.Reference
-	switch repository := registry.Repo(reference.Path(named)); named := named.(type) {
+	switch repository := registry.Repo(at.repository); named := named.(type) {
 	case reference.Digested:
 		ref = repository.Digest(named.Digest().String())
 	case reference.Tagged:
 		ref = repository.Tag(named.Tag())
 	}
-	auth := authn.Anonymous
-	if credential != nil {
-		auth = authn.FromConfig(authn.AuthConfig(*credential))
-	}
-	descriptor, err := remote.Get(ref, remote.WithContext(ctx), remote.WithAuth(auth),
-		remote.WithUserAgent("skiff/"+version.Release),
-		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
+	platform := v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
+	descriptor, err := remote.Get(ref, append(options, remote.WithUserAgent("skiff/"+version.Release), remote.WithPlatform(platform))...)
 	if err != nil {
 		return source{}, err
 	}
@@ -98,7 +138,7 @@ func resolve(ctx context.Context, fullName string, credential *Credential, progr
 	if err != nil {
 		return source{}, err
 	}
-	src := source{names: []string{fullName, named.Name() + "@" + descriptor.Digest.String()}, credential: credential}
+	src := source{names: []string{named.String(), named.Name() + "@" + descriptor.Digest.String()}}
 	if src.config, err = image.RawConfigFile(); err != nil {
 		return source{}, err
 	}

@@ -40,7 +40,7 @@ type Image struct {
 	// Layers are the hexadecimal digests of the uncompressed layers, lowest first.
 	Layers []string `json:"layers"`
 	Config Config   `json:"config"`
-	// Public is set once the image was loaded, or pulled with no password.
+	// Public is set once the image was loaded, or pulled with no password but the node's.
 	Public bool `json:"public,omitempty"`
 	// Loaded is set once it came from an archive, and so may not be had again.
 	Loaded bool `json:"loaded,omitempty"`
@@ -78,6 +78,9 @@ func (i Image) Allows(credentials []Credential) bool {
 
 // Store is safe for concurrent use.
 type Store struct {
+	// Access is set before the first pull.
+	Access Access
+
 	dir   string
 	pulls singleflight.Group
 

@@ -31,7 +31,7 @@ type source struct {
 	config []byte
 	// layers open the layers, compressed or not, lowest first.
 	layers []func() (io.ReadCloser, error)
-	// credential is nil when the image needed none.
+	// credential is nil when the image needed none of a pod's.
 	credential *Credential
 	loaded     bool
 }

@@ -66,12 +66,15 @@ func CPUNanoseconds() (int64, error) {
 }
 
 // Resources is what the machine has, and how much of that pods may ask for.
-func Resources(dataDir string, maxPods int) (capacity, allocatable corev1.ResourceList, err error) {
+func Resources(dataDir string, maxPods int, reserved corev1.ResourceList) (capacity, allocatable corev1.ResourceList, err error) {
 	memory, err := ReadMemory()
 	if err != nil {
 		return nil, nil, err
 	}
 	disk, err := ReadDisk(dataDir)
+	if err != nil {
+		return nil, nil, err
+	}
 	list := func(memory, disk int64) corev1.ResourceList {
 		return corev1.ResourceList{
 			corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
@@ -80,7 +83,15 @@ func Resources(dataDir string, maxPods int) (capacity, allocatable corev1.Resour
 			corev1.ResourceEphemeralStorage: *resource.NewQuantity(disk, resource.BinarySI),
 		}
 	}
-	return list(memory.Total, disk.Total), list(memory.Total-MemoryReserve, disk.Total-disk.Reserve()), err
+	allocatable = list(memory.Total-MemoryReserve, disk.Total-disk.Reserve())
+	for name, amount := range reserved {
+		left := allocatable[name]
+		if left.Sub(amount); left.Sign() <= 0 || amount.Sign() < 0 {
+			return nil, nil, fmt.Errorf("cannot reserve %s of %s: this machine has %s", &amount, name, allocatable.Name(name, resource.DecimalSI))
+		}
+		allocatable[name] = left
+	}
+	return list(memory.Total, disk.Total), allocatable, nil
 }
 
 // Info describes the machine. What it does not tell is left empty.

@@ -43,7 +43,8 @@ type Options struct {
 	Name                  string
 	Address               netip.Addr
 	Labels                map[string]string
-	RuntimeHandler        string
+	Taints                []corev1.Taint
+	RuntimeHandlers       []string
 	Capacity, Allocatable corev1.ResourceList
 	// OnReady is called once, when pods can first be scheduled here.
 	OnReady func()
@@ -64,6 +65,7 @@ type facts struct {
 	node                         *corev1.Node
 	networkReady, connected      bool
 	memoryPressure, diskPressure bool
+	devices, healthyDevices      corev1.ResourceList
 }
 
 // NewReporter returns a reporter for a node that is not ready yet.
@@ -93,12 +95,17 @@ func (r *Reporter) SetPressure(memory, disk bool) {
 	r.learn(func(f *facts) { f.memoryPressure, f.diskPressure = memory, disk })
 }
 
+// SetDevices tells what device plugins offer.
+func (r *Reporter) SetDevices(all, healthy corev1.ResourceList) {
+	r.learn(func(f *facts) { f.devices, f.healthyDevices = all, healthy })
+}
+
 // Register creates the Node or takes it over, trying until ctx ends. A Node
 // that is deleted later stays deleted until the agent starts again.
 func (r *Reporter) Register(ctx context.Context) {
 	persist(ctx, "register the node", func(ctx context.Context) error {
 		nodes := r.Client.CoreV1().Nodes()
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Name}}
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Name}, Spec: corev1.NodeSpec{Taints: r.Taints}}
 		r.identify(node)
 		r.describe(&node.Status, facts{}, metav1.Now())
 		if _, err := nodes.Create(ctx, node, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
@@ -199,6 +206,8 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 			capacity[name], allocatable[name] = amount, amount
 		}
 	}
+	maps.Copy(capacity, known.devices.DeepCopy())
+	maps.Copy(allocatable, known.healthyDevices.DeepCopy())
 	status.Capacity, status.Allocatable, status.NodeInfo, status.Images = capacity, allocatable, r.info, r.largestImages()
 	status.Addresses = append(
 		[]corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: r.Address.String()}, {Type: corev1.NodeHostName, Address: r.Name}},
@@ -206,7 +215,10 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 			return a.Type == corev1.NodeInternalIP || a.Type == corev1.NodeHostName
 		})...)
 	features := &corev1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: new(true), UserNamespaces: new(false)}
-	status.RuntimeHandlers = []corev1.NodeRuntimeHandler{{Features: features}, {Name: r.RuntimeHandler, Features: features}}
+	status.RuntimeHandlers = nil
+	for _, name := range r.RuntimeHandlers {
+		status.RuntimeHandlers = append(status.RuntimeHandlers, corev1.NodeRuntimeHandler{Name: name, Features: features})
+	}
 	status.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
 
 	set := func(kind corev1.NodeConditionType, holds bool, yes, no [2]string) {

@@ -111,7 +111,7 @@ func (w *worker) unsuitable(pod *corev1.Pod) *verdict {
 	if refusal := w.currentPressure().refuses(pod); refusal != nil {
 		return refusal
 	}
-	if refusal := unsupported(pod); refusal != nil && !replacedAtOnce(pod) {
+	if refusal := w.unsupported(pod); refusal != nil && !replacedAtOnce(pod) {
 		return refusal
 	}
 	if node := w.Network.Node(); node != nil && mismatch(pod, node) == nil {
@@ -127,8 +127,8 @@ func (w *worker) unsuitable(pod *corev1.Pod) *verdict {
 	return mismatch(pod, node)
 }
 
-func unsupported(pod *corev1.Pod) *verdict {
-	if message := translate.ForbiddenSysctl(pod); message != "" {
+func (m *Manager) unsupported(pod *corev1.Pod) *verdict {
+	if message := translate.ForbiddenSysctl(pod, m.UnsafeSysctls); message != "" {
 		return &verdict{reason: "SysctlForbidden", message: message}
 	}
 	return unsupportedFields(translate.Unsupported(pod))
@@ -232,11 +232,11 @@ func refuseResize(wanted, granted *corev1.Pod, others []*corev1.Pod, allocatable
 	return nil
 }
 
-// roomFreed has the resizes that are waiting for room tried again.
-func (m *Manager) roomFreed() {
+// RoomFreed has the resizes and containers that are waiting for room tried again.
+func (m *Manager) RoomFreed() {
 	for _, w := range m.allWorkers() {
 		w.mu.Lock()
-		waiting := w.known.resizePending != nil
+		waiting := retryNow(&w.known, func(o obstacle) bool { return o.reason == reasonNoDevice }) || w.known.resizePending != nil
 		w.mu.Unlock()
 		if waiting {
 			w.wake()

@@ -30,6 +30,7 @@ import (
 
 	"skiff/agent/cgroups"
 	"skiff/agent/cri"
+	"skiff/agent/devices"
 	"skiff/agent/images"
 	"skiff/agent/mirror"
 	"skiff/agent/mounts"
@@ -60,17 +61,17 @@ func (d Dirs) logs(pod *corev1.Pod) string {
 
 // Options is what a Manager works with.
 type Options struct {
-	Client      kubernetes.Interface
-	Events      record.EventRecorder
-	Images      *images.Store
-	Network     *network.Network
-	Cgroups     *cgroups.Tree
-	Dirs        Dirs
-	NodeName    string
-	NodeAddress netip.Addr
-	// RuntimeHandler is the one handler that a RuntimeClass may name.
-	RuntimeHandler        string
+	Client                kubernetes.Interface
+	Events                record.EventRecorder
+	Images                *images.Store
+	Network               *network.Network
+	Cgroups               *cgroups.Tree
+	Devices               *devices.Manager
+	Dirs                  Dirs
+	NodeName              string
+	NodeAddress           netip.Addr
 	Capacity, Allocatable corev1.ResourceList
+	UnsafeSysctls         []string
 }
 
 // Manager holds the workers. It is safe for concurrent use.

@@ -29,7 +29,7 @@ func (w *worker) resize(s *state, changed []member) {
 	}
 	w.unblock(resizing)
 	w.note("", "ResizeCompleted", "Pod resize completed")
-	w.roomFreed()
+	w.RoomFreed()
 }
 
 func (w *worker) resizeContainer(s *state, m member) error {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/kubectl/pkg/util/qos"
 
 	"skiff/agent/cri"
+	"skiff/agent/devices"
 	"skiff/agent/network"
 	"skiff/agent/probes"
 	"skiff/agent/translate"
@@ -85,7 +86,7 @@ func (w *worker) attempt(ctx context.Context, key, fieldPath string, err error) 
 
 // preparePod makes what the containers share, and puts the pod's addresses in its status.
 func (w *worker) preparePod(ctx context.Context, pod *corev1.Pod) error {
-	if why := unsupported(pod); why != nil && !w.runtime.Pod(w.uid).Sandbox.Ready {
+	if why := w.unsupported(pod); why != nil && !w.runtime.Pod(w.uid).Sandbox.Ready {
 		return refuse(errors.New(why.message), why.reason, why.reason)
 	}
 	select {
@@ -111,7 +112,8 @@ func (w *worker) ensureSandbox(ctx context.Context, pod *corev1.Pod) error {
 		return err
 	}
 	if !w.runtime.Pod(w.uid).Sandbox.Ready {
-		if err := w.checkRuntimeClass(ctx, pod); err != nil {
+		handler, err := w.runtimeHandler(ctx, pod)
+		if err != nil {
 			return err
 		}
 		config, err := translate.Sandbox(pod, network.ClusterDomain, w.Dirs.logs(pod))
@@ -120,7 +122,7 @@ func (w *worker) ensureSandbox(ctx context.Context, pod *corev1.Pod) error {
 			err = os.RemoveAll(w.etcDir())
 		}
 		if err == nil {
-			err = w.runtime.RunSandbox(ctx, config)
+			err = w.runtime.RunSandbox(ctx, config, handler)
 		}
 		if err != nil {
 			return err
@@ -130,20 +132,17 @@ func (w *worker) ensureSandbox(ctx context.Context, pod *corev1.Pod) error {
 	return w.writeEtc(pod)
 }
 
-func (w *worker) checkRuntimeClass(ctx context.Context, pod *corev1.Pod) error {
+func (w *worker) runtimeHandler(ctx context.Context, pod *corev1.Pod) (string, error) {
 	if pod.Spec.RuntimeClassName == nil || *pod.Spec.RuntimeClassName == "" {
-		return nil
+		return "", nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	class, err := w.Client.NodeV1().RuntimeClasses().Get(ctx, *pod.Spec.RuntimeClassName, metav1.GetOptions{})
-	if err == nil && class.Handler != w.RuntimeHandler {
-		err = fmt.Errorf("no runtime for %q is configured; this node has %q", class.Handler, w.RuntimeHandler)
-	}
 	if err != nil {
-		return fmt.Errorf("spec.runtimeClassName: %w", err)
+		return "", fmt.Errorf("spec.runtimeClassName: %w", err)
 	}
-	return nil
+	return class.Handler, nil
 }
 
 func (w *worker) startContainer(ctx context.Context, pod *corev1.Pod, next start) error {
@@ -171,6 +170,10 @@ func (w *worker) startContainer(ctx context.Context, pod *corev1.Pod, next start
 	}
 	if config.Mounts, err = w.mounts(ctx, pod, next, env); err != nil {
 		return err
+	}
+	holder := devices.Holder{PodUID: w.uid, Container: next.Name, Brief: next.role == initializer}
+	if err := w.Devices.Claim(ctx, holder, next.Resources.Limits, config); err != nil {
+		return refuse(err, "Failed", reasonNoDevice)
 	}
 	config.Annotations = map[string]string{
 		streakAnnotation:    strconv.Itoa(next.streak),

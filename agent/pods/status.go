@@ -24,6 +24,7 @@ const (
 	reasonPullFailed  = "ErrImagePull"
 	reasonPullBackOff = "ImagePullBackOff"
 	reasonConfig      = "CreateContainerConfigError"
+	reasonNoDevice    = "DeviceUnavailable"
 	reasonDeadline    = "DeadlineExceeded"
 	reasonEvicted     = "Evicted"
 	reasonUnsupported = "Unsupported"

@@ -73,6 +73,9 @@ func (w *worker) release() error {
 	if err := w.Cgroups.RemovePod(w.uid); err != nil {
 		return err
 	}
+	if err := w.Devices.Release(w.uid); err != nil {
+		return err
+	}
 	// Without the marker nothing here is this agent's, whatever the pod's UID.
 	if w.marked() {
 		if err := w.volumes.TearDown(); err != nil {
@@ -81,7 +84,7 @@ func (w *worker) release() error {
 	}
 	w.objects.Release()
 	w.change(func(known *state) { known.released = true })
-	w.roomFreed()
+	w.RoomFreed()
 	return nil
 }
 

@@ -125,13 +125,14 @@ func (w *worker) retryImages() {
 	})
 }
 
-func retryNow(known *state, chosen func(obstacle) bool) {
+func retryNow(known *state, chosen func(obstacle) bool) (found bool) {
 	for key, o := range known.obstacles {
 		if chosen(o) {
 			o.retryAt = time.Time{}
-			known.obstacles[key] = o
+			known.obstacles[key], found = o, true
 		}
 	}
+	return found
 }
 
 func (w *worker) run() {

@@ -186,7 +186,10 @@ func securityContext(pod *corev1.Pod, container *corev1.Container, imageUser str
 		security.Seccomp.ProfileType = runtimeapi.SecurityProfile_Localhost
 		security.Seccomp.LocalhostRef = filepath.Join(seccompProfileDir, ptr.Deref(profile.LocalhostProfile, ""))
 	}
-	if profile := own.AppArmorProfile; profile.Type == corev1.AppArmorProfileTypeLocalhost {
+	switch profile := own.AppArmorProfile; profile.Type {
+	case corev1.AppArmorProfileTypeRuntimeDefault:
+		security.Apparmor = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault}
+	case corev1.AppArmorProfileTypeLocalhost:
 		security.Apparmor = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: ptr.Deref(profile.LocalhostProfile, "")}
 	}
 	return security, nil

@@ -33,15 +33,21 @@ var (
 )
 
 // ForbiddenSysctl explains why the pod may not have its sysctls, or returns "".
-func ForbiddenSysctl(pod *corev1.Pod) string {
+func ForbiddenSysctl(pod *corev1.Pod, alsoAllowed []string) string {
 	for _, setting := range podSecurity(pod).Sysctls {
 		name := sysctl.NormalizeName(setting.Name)
-		switch {
-		case !slices.Contains(safeSysctls, name):
+		allows := func(pattern string) bool {
+			prefix, wild := strings.CutSuffix(sysctl.NormalizeName(pattern), "*")
+			return name == prefix || wild && strings.HasPrefix(name, prefix)
+		}
+		switch namespace, _, _ := sysctl.GetNamespace(name); {
+		case !slices.Contains(safeSysctls, name) && !slices.ContainsFunc(alsoAllowed, allows):
 			return fmt.Sprintf("forbidden sysctl: %q not allowlisted", name)
-		case pod.Spec.HostNetwork && strings.HasPrefix(name, "net."):
+		case namespace == sysctl.UnknownNamespace:
+			return fmt.Sprintf("forbidden sysctl: %q is not namespaced", name)
+		case pod.Spec.HostNetwork && namespace == sysctl.NetNamespace:
 			return fmt.Sprintf("forbidden sysctl: %q not allowed with host net enabled", name)
-		case pod.Spec.HostIPC && strings.HasPrefix(name, "kernel."):
+		case pod.Spec.HostIPC && namespace == sysctl.IPCNamespace:
 			return fmt.Sprintf("forbidden sysctl: %q not allowed with host ipc enabled", name)
 		}
 	}
@@ -116,10 +122,7 @@ func UnsupportedIn(pod *corev1.Pod, container *corev1.Container) (fields []strin
 		}
 	}
 	security := effectiveSecurity(pod, container)
-	switch kind := security.AppArmorProfile.Type; {
-	case kind == corev1.AppArmorProfileTypeRuntimeDefault:
-		refuse("securityContext.appArmorProfile: RuntimeDefault")
-	case kind == corev1.AppArmorProfileTypeLocalhost && !hasAppArmor():
+	if security.AppArmorProfile.Type != corev1.AppArmorProfileTypeUnconfined && !hasAppArmor() {
 		refuse("securityContext.appArmorProfile (AppArmor is not enabled on the node)")
 	}
 	// Where SELinux is off, labels mean nothing to any runtime.

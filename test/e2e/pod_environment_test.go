@@ -123,8 +123,9 @@ containers:
 	},
 	"empty-dir-over-its-limit-evicts": func(s podSpace) {
 		s.create("p", `
+terminationGracePeriodSeconds: 1
 volumes: [{name: v, emptyDir: {sizeLimit: 1Mi}}]
-containers: [{args: ["dd if=/dev/zero of=/v/f bs=1M count=2; IDLE"], volumeMounts: [{name: v, mountPath: /v}]}]`)
+containers: [{args: ["dd if=/dev/zero of=/v/f bs=1M count=2; exec sleep 3600"], volumeMounts: [{name: v, mountPath: /v}]}]`)
 		pod := s.await("p", podEnded)
 		s.contains("status", pod.Status.Reason+": "+pod.Status.Message, `Evicted: Usage of EmptyDir volume "v" exceeds the limit "1Mi"`)
 	},

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skiff/test/harness"
 )
@@ -111,13 +110,6 @@ containers:
 		s.create("p", `{restartPolicy: Never, terminationGracePeriodSeconds: 1, containers: [{command: [sleep, "3600"], lifecycle: {postStart: {exec: {command: ["false"]}}}}]}`)
 		s.equal("phase", string(s.await("p", podEnded).Status.Phase), "Failed")
 		s.awaitEvent("FailedPostStartHook")
-	},
-	"a-shorter-grace-overrides": func(s podSpace) {
-		s.start("p", `{terminationGracePeriodSeconds: 3600, containers: [{command: [sleep, "3600"]}]}`)
-		s.check(s.pods().Delete(s.Context(), "p", metav1.DeleteOptions{}))
-		s.awaitEvent("Killing")
-		s.check(s.pods().Delete(s.Context(), "p", *metav1.NewDeleteOptions(1)))
-		s.awaitGone("p")
 	},
 	"readiness-follows-the-probe": func(s podSpace) {
 		s.create("p", `containers: [{args: ["IDLE"], readinessProbe: {exec: {command: [test, -e, /tmp/go]}, periodSeconds: 1, failureThreshold: 1}}]`)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -12,9 +13,12 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -24,6 +28,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"golang.org/x/sys/unix"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,7 +53,6 @@ func TestPodsOnSkiff(t *testing.T) {
 			for i, c := range [][2]string{
 				{"spec.hostUsers", `{hostUsers: false, containers: [{}]}`},
 				{"spec.volumes[v].iscsi", `{volumes: [{name: v, iscsi: {targetPortal: none, iqn: "iqn.2001-04.com.example:x", lun: 0}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`},
-				{"securityContext.appArmorProfile", `containers: [{securityContext: {appArmorProfile: {type: RuntimeDefault}}}]`},
 			} {
 				name := s.create(fmt.Sprint("p", i), c[1]).Name
 				pod := s.await(name, podEnded)
@@ -81,6 +85,22 @@ containers:
 - args: ["echo $WORD; ls /image; touch /image/f 2>&1; true"]
   env: [{name: WORD, valueFrom: {fileKeyRef: {volumeName: v, path: env, key: WORD}}}]
   volumeMounts: [{name: image, mountPath: /image, subPath: etc}]`), "from a file\ngroup\npasswd\n", "Read-only")
+		},
+		"a-shorter-grace-overrides": func(s podSpace) {
+			s.start("p", `{terminationGracePeriodSeconds: 3600, containers: [{command: [sleep, "3600"]}]}`)
+			s.check(s.pods().Delete(s.Context(), "p", metav1.DeleteOptions{}))
+			s.awaitEvent("Killing")
+			s.check(s.pods().Delete(s.Context(), "p", *metav1.NewDeleteOptions(1)))
+			s.awaitGone("p")
+		},
+		"app-armor-is-applied-or-refused": func(s podSpace) {
+			const spec = `{restartPolicy: Never, containers: [{args: [cat /proc/self/attr/current], securityContext: {appArmorProfile: {type: RuntimeDefault}}}]}`
+			if strings.HasPrefix(s.readFile("/sys/module/apparmor/parameters/enabled"), "Y") {
+				s.contains("profile", s.output("p", spec), "skiff-default (enforce)")
+				return
+			}
+			s.create("p", spec)
+			s.contains("message", s.await("p", podEnded).Status.Message, "AppArmor is not enabled")
 		},
 		"restart-rules": func(s podSpace) {
 			s.output("p", `
@@ -119,7 +139,7 @@ containers: [{envFrom: [{secretRef: {name: login}}], volumeMounts: [{name: v, mo
 			s.contains("through the link", c.OnNode(podNode, "sh", "-c", "tail -n1 /var/log/containers/p_"+s.namespace+"_main-*.log"), " stdout F end\n")
 		},
 		"registry-with-a-password": func(s podSpace) {
-			image := podRegistry(s, c.HostAddress())
+			image := podRegistry(s, c)
 			s.create("p", `{imagePullSecrets: [{name: login}], containers: [{image: "`+image+`"}]}`)
 			s.await("p", podWaitsFor("ImagePullBackOff"))
 			login, err := json.Marshal(map[string]map[string]*authn.AuthConfig{"auths": {strings.Split(image, "/")[0]: {Username: "user", Password: "password"}}})
@@ -146,10 +166,25 @@ containers: [{envFrom: [{secretRef: {name: login}}], volumeMounts: [{name: v, mo
 	})
 }
 
-// podRegistry serves one image to those with a password, and returns its name.
-func podRegistry(s podSpace, address string) string {
-	listener, err := net.Listen("tcp", address+":0")
+// podListenOnNode listens on the node's loopback, where a registry needs no TLS.
+func podListenOnNode(s podSpace, c *harness.Cluster) (listener net.Listener) {
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", c.Daemon(podNode, "agent")))
 	s.check(err)
+	var thread sync.WaitGroup
+	thread.Go(func() {
+		runtime.LockOSThread() // and so the thread ends with this goroutine
+		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
+			listener, err = net.Listen("tcp", "127.0.0.1:0")
+		}
+	})
+	thread.Wait()
+	s.check(errors.Join(err, namespace.Close()))
+	return listener
+}
+
+// podRegistry serves one image to those with a password, and returns its name.
+func podRegistry(s podSpace, c *harness.Cluster) string {
+	listener := podListenOnNode(s, c)
 	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if user, password, _ := r.BasicAuth(); user != "user" || password != "password" {
@@ -161,12 +196,14 @@ func podRegistry(s podSpace, address string) string {
 	})}}
 	server.Start()
 	s.Cleanup(server.Close)
-	tag, err := name.NewTag(listener.Addr().String() + "/team/app:1")
+	backDoor := httptest.NewServer(images)
+	defer backDoor.Close()
+	tag, err := name.NewTag(backDoor.Listener.Addr().String() + "/team/app:1")
 	s.check(err)
 	image, err := harness.NewImage("private")
 	s.check(err)
-	s.check(remote.Write(tag, image, remote.WithAuth(&authn.Basic{Username: "user", Password: "password"})))
-	return tag.String()
+	s.check(remote.Write(tag, image))
+	return listener.Addr().String() + "/team/app:1"
 }
 
 // podTraces lists all that pods have on the node.

@@ -1,0 +1,47 @@
+package containers
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const appArmorName = "skiff-default"
+
+// appArmorPolicy lets a container do as it likes with its own files and
+// processes, but not mount, trace others, or write to the kernel's settings.
+const appArmorPolicy = `profile ` + appArmorName + ` flags=(attach_disconnected,mediate_deleted) {
+  file, network, unix, capability, umount,
+  deny mount,
+  signal receive,
+  signal send peer=` + appArmorName + `,
+  ptrace (readby, tracedby),
+  ptrace (read, trace) peer=` + appArmorName + `,
+  deny /proc/* w,
+  deny /proc/{acpi,bus,driver,fs,irq,scsi,sys}/** w,
+  deny /proc/{kcore,sysrq-trigger} rwklx,
+  deny /sys/{block,bus,class,dev,devices,kernel,module,power}/** wklx,
+  deny /sys/{firmware,kernel/security}/** rwklx,
+}
+`
+
+var appArmorLoaded atomic.Bool
+
+// appArmorProfile names the profile that a container asks for, or is empty.
+func appArmorProfile(security *runtimeapi.LinuxContainerSecurityContext) (string, error) {
+	wanted := security.Apparmor
+	if wanted == nil || wanted.ProfileType != runtimeapi.SecurityProfile_RuntimeDefault || security.Privileged {
+		return wanted.GetLocalhostRef(), nil
+	}
+	if !appArmorLoaded.Load() {
+		parser := command("apparmor_parser", "--replace", "--skip-cache")
+		parser.Stdin = strings.NewReader(appArmorPolicy)
+		if output, err := parser.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("load the default AppArmor profile, which takes the apparmor package: %w: %s", err, strings.TrimSpace(string(output)))
+		}
+		appArmorLoaded.Store(true)
+	}
+	return appArmorName, nil
+}
