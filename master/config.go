@@ -1,6 +1,16 @@
 package master
 
-import "net/netip"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"skiff/master/kinds"
+)
 
 // Config holds the master's settings. Only DataDir is required.
 type Config struct {
@@ -17,6 +27,9 @@ type Config struct {
 	ServiceRange netip.Prefix
 	// PodRange is split into one /24 for each node.
 	PodRange netip.Prefix
+	// RuntimeConfig switches parts of the API off and on. Its keys are api/all,
+	// GROUP/VERSION or GROUP/VERSION/RESOURCE, and the most exact one counts.
+	RuntimeConfig map[string]bool
 	// Ready, if set, is called once the API serves and pods can be admitted.
 	Ready func()
 }
@@ -30,3 +43,52 @@ const (
 
 // AdminKubeconfig is the name of the file that the master writes in DataDir.
 const AdminKubeconfig = "admin.kubeconfig"
+
+// Bounds on the length of a range's prefix.
+const (
+	widestRange, narrowestServiceRange, narrowestPodRange = 8, 28, 24
+)
+
+// complete fills in the defaults, and checks the rest.
+func (c *Config) complete() error {
+	c.Listen = cmp.Or(c.Listen, DefaultListen)
+	c.ServiceRange = cmp.Or(c.ServiceRange, netip.MustParsePrefix(DefaultServiceRange)).Masked()
+	c.PodRange = cmp.Or(c.PodRange, netip.MustParsePrefix(DefaultPodRange)).Masked()
+	if c.DataDir == "" {
+		return errors.New("the master needs a data directory")
+	}
+	if c.ServiceRange.Overlaps(c.PodRange) {
+		return fmt.Errorf("the Service range %s overlaps the pod range %s", c.ServiceRange, c.PodRange)
+	}
+	for key := range c.RuntimeConfig {
+		if !slices.ContainsFunc(kinds.All(), func(kind *kinds.Kind) bool { return slices.Contains(switchesFor(kind.Resource), key) }) {
+			return fmt.Errorf("runtime-config: %q is not api/all, nor a GROUP/VERSION or GROUP/VERSION/RESOURCE that Skiff serves", key)
+		}
+	}
+	if !c.serves(kinds.Namespaces.Resource) {
+		return errors.New("runtime-config: the core API cannot be switched off; add api/v1=true")
+	}
+	return errors.Join(checkRange("Service", c.ServiceRange, narrowestServiceRange), checkRange("pod", c.PodRange, narrowestPodRange))
+}
+
+func checkRange(use string, addresses netip.Prefix, narrowest int) error {
+	if !addresses.Addr().Is4() || addresses.Bits() < widestRange || addresses.Bits() > narrowest {
+		return fmt.Errorf("the %s range %s must be IPv4, from /%d to /%d", use, addresses, widestRange, narrowest)
+	}
+	return nil
+}
+
+// switchesFor lists the keys of RuntimeConfig that cover a resource, the most exact first.
+func switchesFor(resource schema.GroupVersionResource) []string {
+	groupVersion := cmp.Or(resource.Group, "api") + "/" + resource.Version
+	return []string{groupVersion + "/" + resource.Resource, groupVersion, "api/all"}
+}
+
+func (c *Config) serves(resource schema.GroupVersionResource) bool {
+	for _, key := range switchesFor(resource) {
+		if on, set := c.RuntimeConfig[key]; set {
+			return on
+		}
+	}
+	return true
+}

@@ -35,12 +35,20 @@ type Credential struct{ Certificate, Key []byte }
 
 // OpenAuthority loads the authority of the master whose data directory is
 // given, and creates it the first time.
-func OpenAuthority(masterDataDir string) (*Authority, error) {
+func OpenAuthority(masterDataDir string) (*Authority, error) { return open(masterDataDir, "ca") }
+
+// OpenProxyAuthority is the same for the authority that vouches for the master
+// to aggregated servers, which take its word for who a user is.
+func OpenProxyAuthority(masterDataDir string) (*Authority, error) {
+	return open(masterDataDir, "proxy-ca")
+}
+
+func open(masterDataDir, name string) (*Authority, error) {
 	// One file holds both halves, so that a crash cannot leave just one.
-	path := filepath.Join(masterDataDir, "pki", "ca.pem")
+	path := filepath.Join(masterDataDir, "pki", name+".pem")
 	bundle, err := datadir.ReadOrCreate(path, func() ([]byte, error) {
 		template := &x509.Certificate{
-			Subject:               pkix.Name{CommonName: "skiff-ca"},
+			Subject:               pkix.Name{CommonName: "skiff-" + name},
 			KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 			BasicConstraintsValid: true,
 			IsCA:                  true,

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/raft/v3/raftpb"
+	"go.uber.org/zap"
 
 	"skiff/internal/datadir"
 )
@@ -93,7 +94,7 @@ func configure(dir string) *embed.Config {
 	config.Name, config.Dir = "skiff", dir
 	config.InitialCluster = config.InitialClusterFromName(config.Name)
 	config.ListenPeerUrls, config.ListenClientUrls, config.AdvertiseClientUrls = nil, nil, nil
-	config.LogLevel = "error"
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.New(logCore{}))
 	// A lone member has nobody to send heartbeats to, and elect spares it the wait.
 	config.TickMs, config.ElectionMs = 1000, 5000
 	// The log makes a write durable. The database file only shortens recovery.
@@ -154,6 +155,14 @@ func (m *Member) Watch(ctx context.Context, after int64) (mvcc.WatchStream, erro
 		return nil, err
 	}
 	return stream, nil
+}
+
+// Healthy returns why etcd refuses writes, if it does.
+func (m *Member) Healthy() error {
+	for _, alarm := range m.embedded.Server.Alarms() {
+		return fmt.Errorf("etcd has raised the alarm %s", alarm.Alarm)
+	}
+	return nil
 }
 
 // Stopped is closed when the server has ended, for whatever reason.

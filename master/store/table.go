@@ -47,6 +47,12 @@ func (s *Store) newTable(root string, resource schema.GroupResource, kind *kinds
 	}
 }
 
+// Kind is nil for a custom resource.
+func (t *Table) Kind() *kinds.Kind { return t.kind }
+
+// IsCustom reports whether a definition declares the resource.
+func (t *Table) IsCustom() bool { return t.kind == nil }
+
 // Get returns nil if there is no such object.
 func (t *Table) Get(namespace, name string) *Entry { return t.At(Path(namespace, name)) }
 

@@ -1,0 +1,162 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/utils/ptr"
+
+	"skiff/master/kinds"
+	"skiff/master/registry"
+	"skiff/master/store"
+)
+
+const (
+	// DefaultTolerationSeconds is how long a pod stays on a failed node unless it says otherwise.
+	DefaultTolerationSeconds = 300
+
+	// Finalizers that hold a claim or a volume while it is in use.
+	ClaimProtection  = "kubernetes.io/pvc-protection"
+	VolumeProtection = "kubernetes.io/pv-protection"
+
+	defaultStorageClass = "storageclass.kubernetes.io/is-default-class"
+	olderIngressClass   = "kubernetes.io/ingress.class"
+)
+
+func (c *Chain) resolvePriority(_ context.Context, request *registry.Request) error {
+	spec := &request.New.(*corev1.Pod).Spec
+	class := c.defaultPriorityClass("")
+	if spec.PriorityClassName != "" {
+		if class = store.ViewOf(c.store, kinds.PriorityClasses).Get("", spec.PriorityClassName); class == nil {
+			return forbid(request, "no PriorityClass with name %s was found", spec.PriorityClassName)
+		}
+	} else if class == nil {
+		class = &schedulingv1.PriorityClass{}
+	}
+	policy := ptr.Deref(class.PreemptionPolicy, corev1.PreemptLowerPriority)
+	if given := ptr.Deref(spec.Priority, class.Value); given != class.Value {
+		return forbid(request, "the integer value of priority (%d) must not be provided in pod spec; priority admission controller computed %d from the given PriorityClass name", given, class.Value)
+	}
+	if given := ptr.Deref(spec.PreemptionPolicy, policy); given != policy {
+		return forbid(request, "the string value of PreemptionPolicy (%s) must not be provided in pod spec; priority admission controller computed %s from the given PriorityClass name", given, policy)
+	}
+	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = class.Name, new(class.Value), &policy
+	return nil
+}
+
+// keepPriority lets a pod be replaced by the manifest that it came from.
+func keepPriority(request *registry.Request) {
+	if pod, ok := request.New.(*corev1.Pod); ok {
+		old := request.Old.(*corev1.Pod)
+		pod.Spec.Priority = cmp.Or(pod.Spec.Priority, old.Spec.Priority)
+		pod.Spec.PreemptionPolicy = cmp.Or(pod.Spec.PreemptionPolicy, old.Spec.PreemptionPolicy)
+	}
+}
+
+func (c *Chain) defaultPriorityClass(otherThan string) (lowest *schedulingv1.PriorityClass) {
+	for _, class := range store.ViewOf(c.store, kinds.PriorityClasses).List("") {
+		if class.GlobalDefault && class.Name != otherThan && (lowest == nil || class.Value < lowest.Value) {
+			lowest = class
+		}
+	}
+	return lowest
+}
+
+func (c *Chain) checkPriorityClass(_ context.Context, request *registry.Request) error {
+	if class, ok := request.New.(*schedulingv1.PriorityClass); ok && class.GlobalDefault {
+		if other := c.defaultPriorityClass(class.Name); other != nil {
+			return forbid(request, "PriorityClass %s is already marked as default. Only one default can exist", other.Name)
+		}
+	}
+	if class, ok := request.Old.(*schedulingv1.PriorityClass); ok && request.New == nil && (class.Name == "system-node-critical" || class.Name == "system-cluster-critical") {
+		return forbid(request, "this is a system priority class and cannot be deleted")
+	}
+	return nil
+}
+
+func tolerateOutages(_ context.Context, request *registry.Request) error {
+	spec := &request.New.(*corev1.Pod).Spec
+	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
+		if !slices.ContainsFunc(spec.Tolerations, func(own corev1.Toleration) bool {
+			return (own.Key == taint || own.Key == "") && (own.Effect == corev1.TaintEffectNoExecute || own.Effect == "")
+		}) {
+			spec.Tolerations = append(spec.Tolerations, corev1.Toleration{
+				Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(DefaultTolerationSeconds)),
+			})
+		}
+	}
+	return nil
+}
+
+func (c *Chain) applyRuntimeClass(_ context.Context, request *registry.Request) error {
+	spec := &request.New.(*corev1.Pod).Spec
+	class := &nodev1.RuntimeClass{}
+	if name := ptr.Deref(spec.RuntimeClassName, ""); name != "" {
+		if class = store.ViewOf(c.store, kinds.RuntimeClasses).Get("", name).DeepCopy(); class == nil {
+			return forbid(request, "pod rejected: RuntimeClass %q not found", name)
+		}
+	}
+	overhead := ptr.Deref(class.Overhead, nodev1.Overhead{}).PodFixed
+	if len(spec.Overhead) > 0 && !equality.Semantic.DeepEqual(spec.Overhead, overhead) {
+		return forbid(request, "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
+	}
+	spec.Overhead = overhead
+	placement := ptr.Deref(class.Scheduling, nodev1.Scheduling{})
+	for key, value := range placement.NodeSelector {
+		if own, has := spec.NodeSelector[key]; has && own != value {
+			return forbid(request, "conflict: runtimeClass.scheduling.nodeSelector[%s] = %s; pod.spec.nodeSelector[%s] = %s", key, value, key, own)
+		}
+		if spec.NodeSelector == nil {
+			spec.NodeSelector = map[string]string{}
+		}
+		spec.NodeSelector[key] = value
+	}
+	for _, toleration := range placement.Tolerations {
+		if !slices.ContainsFunc(spec.Tolerations, func(own corev1.Toleration) bool { return equality.Semantic.DeepEqual(own, toleration) }) {
+			spec.Tolerations = append(spec.Tolerations, toleration)
+		}
+	}
+	return nil
+}
+
+// completeOther fills in new objects that are not pods.
+func (c *Chain) completeOther(request *registry.Request) {
+	switch obj := request.New.(type) {
+	case *corev1.Node:
+		notReady := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
+		if !slices.ContainsFunc(obj.Spec.Taints, func(own corev1.Taint) bool { return own.MatchTaint(&notReady) }) {
+			obj.Spec.Taints = append(obj.Spec.Taints, notReady)
+		}
+	case *corev1.PersistentVolume:
+		addFinalizer(obj, VolumeProtection)
+	case *corev1.PersistentVolumeClaim:
+		addFinalizer(obj, ClaimProtection)
+		if _, named := obj.Annotations[corev1.BetaStorageClassAnnotation]; !named && obj.Spec.StorageClassName == nil {
+			obj.Spec.StorageClassName = newestDefault(store.ViewOf(c.store, kinds.StorageClasses), defaultStorageClass)
+		}
+	case *networkingv1.Ingress:
+		if _, named := obj.Annotations[olderIngressClass]; !named && obj.Spec.IngressClassName == nil {
+			obj.Spec.IngressClassName = newestDefault(store.ViewOf(c.store, kinds.IngressClasses), networkingv1.AnnotationIsDefaultIngressClass)
+		}
+	}
+}
+
+func addFinalizer(obj kinds.Object, name string) {
+	if !slices.Contains(obj.GetFinalizers(), name) {
+		obj.SetFinalizers(append(obj.GetFinalizers(), name))
+	}
+}
+
+func newestDefault[T kinds.Object](classes store.View[T], annotation string) *string {
+	defaults := slices.DeleteFunc(classes.List(""), func(class T) bool { return class.GetAnnotations()[annotation] != "true" })
+	if len(defaults) == 0 {
+		return nil
+	}
+	return new(slices.MaxFunc(defaults, func(a, b T) int { return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time) }).GetName())
+}

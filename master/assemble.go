@@ -1,0 +1,83 @@
+package master
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+
+	"skiff/master/admission"
+	"skiff/master/aggregation"
+	"skiff/master/apiserver"
+	"skiff/master/auth"
+	"skiff/master/bootstrap"
+	"skiff/master/control"
+	"skiff/master/controllers/deployments"
+	"skiff/master/controllers/endpoints"
+	"skiff/master/controllers/garbage"
+	"skiff/master/controllers/namespaces"
+	"skiff/master/controllers/nodes"
+	"skiff/master/controllers/policies"
+	"skiff/master/controllers/replicas"
+	"skiff/master/custom"
+	"skiff/master/etcd"
+	"skiff/master/kinds"
+	"skiff/master/openapi"
+	"skiff/master/reach"
+	"skiff/master/registry"
+	"skiff/master/scheduler"
+	"skiff/master/store"
+)
+
+// assemble connects the parts, and returns once pods can be admitted.
+func assemble(ctx context.Context, config *Config, view *store.Store, member *etcd.Member, k *keys, advertised netip.AddrPort) (*apiserver.Server, *control.Host, error) {
+	resources := registry.New(view, config.serves)
+	go loadFirstSchemas(resources)
+	tokens, err := auth.NewTokens(view, k.tokens)
+	if err != nil {
+		return nil, nil, err
+	}
+	authorizer, network := &auth.Authorizer{Store: view}, reach.New(view, k.forKubelets)
+	aggregator := aggregation.New(network, k.forExtensions)
+	auth.Serve(resources, tokens, authorizer)
+	api := apiserver.New(apiserver.Parts{
+		Registry: resources, Authenticator: &auth.Authenticator{Roots: k.authority.Pool(), Tokens: tokens}, Authorizer: authorizer,
+		Network: network, Aggregator: aggregator, OpenAPI: &openapi.Documents{Registry: resources, Elsewhere: aggregator.GroupVersions},
+		Address: advertised.String(), Healthy: member.Healthy,
+	})
+	resources.Admission = admission.New(ctx, admission.Config{
+		Registry: resources, Authorizer: authorizer, Network: network, ServiceRange: config.ServiceRange, Loopback: api.Loopback,
+	})
+
+	h, err := control.NewHost(ctx, resources)
+	if err != nil {
+		return nil, nil, err
+	}
+	custom.Serve(ctx, resources, network, aggregation.ListLocal(ctx, h))
+	aggregator.Start(ctx, h)
+	rootCA := k.authority.CertificatePEM()
+	if err := bootstrap.Start(ctx, h, bootstrap.Cluster{
+		Self: apiserver.Self, ServiceRange: config.ServiceRange, API: advertised, ClientCA: rootCA, ProxyCA: k.proxyAuthority.CertificatePEM(),
+	}); err != nil {
+		return nil, nil, err
+	}
+	custom.Start(ctx, h, apiserver.Self)
+	namespaces.Start(ctx, h, tokens, rootCA)
+	nodes.Start(ctx, h, network, config.PodRange)
+	replicas.Start(ctx, h)
+	deployments.Start(ctx, h)
+	endpoints.Start(ctx, h)
+	garbage.Start(ctx, h)
+	policies.Start(ctx, h)
+	scheduler.Start(ctx, h)
+	h.Start()
+	return api, h, nil
+}
+
+// loadFirstSchemas uses the time that the first writes spend waiting for the disk.
+func loadFirstSchemas(resources *registry.Registry) {
+	for _, kind := range []*kinds.Kind{kinds.Nodes.Kind, kinds.Pods.Kind} {
+		if err := resources.Of(kind).LoadSchema(); err != nil {
+			slog.Error("load a schema", "kind", kind.GVK.Kind, "error", err)
+		}
+	}
+}

@@ -1,0 +1,140 @@
+package nodes
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skiff/master/admission"
+	"skiff/master/control"
+	"skiff/master/kinds"
+	"skiff/master/registry"
+)
+
+const (
+	controllerName = "node-controller"
+	nodeRangeBits  = 24
+)
+
+// conditionTaints gives the taint that keeps pods away while each condition holds.
+var conditionTaints = map[corev1.NodeConditionType]string{
+	corev1.NodeMemoryPressure: corev1.TaintNodeMemoryPressure, corev1.NodeDiskPressure: corev1.TaintNodeDiskPressure,
+	corev1.NodePIDPressure: corev1.TaintNodePIDPressure, corev1.NodeNetworkUnavailable: corev1.TaintNodeNetworkUnavailable,
+}
+
+// keeper owns the parts of a node's spec that follow from the cluster.
+type keeper struct {
+	nodes    registry.Writer[*corev1.Node]
+	events   control.Recorder
+	podRange netip.Prefix
+
+	mu       sync.Mutex
+	promised map[string]netip.Prefix // by node, until the write has returned
+}
+
+// Start runs the controllers.
+func Start(ctx context.Context, h *control.Host, tunnels Tunnels, podRange netip.Prefix) {
+	k := &keeper{nodes: registry.WriterOf(h.Actor(controllerName), kinds.Nodes), events: h.Recorder(controllerName, kinds.Nodes.Kind), podRange: podRange, promised: map[string]netip.Prefix{}}
+	loop := control.Watch(ctx, h, "node", 8, k.nodes.View, k.sync)
+	k.nodes.OnChange(ctx, func(old, node *corev1.Node) {
+		if old == nil || node != nil && isReady(old) == isReady(node) {
+			return
+		}
+		for _, other := range k.nodes.List("") {
+			if !isReady(other) || other.Spec.PodCIDR == "" {
+				loop.AddAfter(control.Key{Name: other.Name}, 100*time.Millisecond)
+			}
+		}
+	})
+	watchLiveness(ctx, h, tunnels)
+	evictByTaints(ctx, h)
+}
+
+func isReady(node *corev1.Node) bool { return readiness(node).Status == corev1.ConditionTrue }
+
+func (k *keeper) sync(ctx context.Context, key control.Key) (time.Duration, error) {
+	node := k.nodes.Get("", key.Name)
+	if node == nil {
+		return 0, nil
+	}
+	// If no node is ready, the fault is likelier here than there, and evicting helps nobody.
+	evict := !isReady(node) && slices.ContainsFunc(k.nodes.List(""), isReady)
+	taints, changed := taintsFor(node, evict, metav1.Now())
+	podRange := node.Spec.PodCIDR
+	if podRange == "" {
+		defer k.settle(node.Name)
+		if free, err := k.promise(node.Name); err != nil {
+			k.events.Warning(node, "CIDRNotAvailable", "%v", err)
+		} else {
+			podRange, changed = free.String(), true
+		}
+	}
+	if !changed {
+		return 0, nil
+	}
+	_, err := k.nodes.Edit(ctx, node, func(node *corev1.Node) {
+		if node.Spec.Taints = taints; node.Spec.PodCIDR != podRange {
+			node.Spec.PodCIDR, node.Spec.PodCIDRs = podRange, []string{podRange}
+		}
+	})
+	return 0, err
+}
+
+func (k *keeper) promise(name string) (netip.Prefix, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	var taken []netip.Prefix
+	for _, promised := range k.promised {
+		taken = append(taken, promised)
+	}
+	for _, node := range k.nodes.List("") {
+		if own, err := netip.ParsePrefix(node.Spec.PodCIDR); err == nil {
+			taken = append(taken, own)
+		}
+	}
+	for offset := 0; offset < admission.RangeSize(k.podRange); offset += 1 << (32 - nodeRangeBits) {
+		if candidate := netip.PrefixFrom(admission.AddressAt(k.podRange, offset), nodeRangeBits); !slices.ContainsFunc(taken, candidate.Overlaps) {
+			k.promised[name] = candidate
+			return candidate, nil
+		}
+	}
+	return netip.Prefix{}, fmt.Errorf("every /%d of the pod range %s belongs to a node", nodeRangeBits, k.podRange)
+}
+
+func (k *keeper) settle(name string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.promised, name)
+}
+
+// taintsFor returns the node's taints with those that its state calls for, and without the lapsed ones.
+func taintsFor(node *corev1.Node, evict bool, now metav1.Time) (taints []corev1.Taint, changed bool) {
+	const noSchedule, noExecute = corev1.TaintEffectNoSchedule, corev1.TaintEffectNoExecute
+	taints = slices.Clone(node.Spec.Taints)
+	keep := func(key string, effect corev1.TaintEffect, wanted bool) {
+		index := slices.IndexFunc(taints, func(taint corev1.Taint) bool { return taint.Key == key && taint.Effect == effect })
+		if wanted && index < 0 {
+			taints, changed = append(taints, corev1.Taint{Key: key, Effect: effect, TimeAdded: &now}), true
+		} else if !wanted && index >= 0 {
+			taints, changed = slices.Delete(taints, index, index+1), true
+		}
+	}
+	ready := readiness(node).Status
+	keep(corev1.TaintNodeNotReady, noSchedule, ready == corev1.ConditionFalse || ready == "")
+	keep(corev1.TaintNodeNotReady, noExecute, ready == corev1.ConditionFalse && evict)
+	keep(corev1.TaintNodeUnreachable, noSchedule, ready == corev1.ConditionUnknown)
+	keep(corev1.TaintNodeUnreachable, noExecute, ready == corev1.ConditionUnknown && evict)
+	keep(corev1.TaintNodeUnschedulable, noSchedule, node.Spec.Unschedulable)
+	for conditionType, key := range conditionTaints {
+		keep(key, noSchedule, slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
+			return condition.Type == conditionType && condition.Status == corev1.ConditionTrue
+		}))
+	}
+	return taints, changed
+}

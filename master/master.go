@@ -1,0 +1,162 @@
+// Package master runs the control plane in one process: etcd, the API server,
+// the controllers and the scheduler, around one view of the cluster.
+//
+// Start at [Run], which brings the parts up in order and stops them in reverse.
+package master
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+
+	"skiff/internal/datadir"
+	"skiff/master/auth"
+	"skiff/master/etcd"
+	"skiff/master/store"
+)
+
+const (
+	dataFormat = 1
+	// drainTime is how long requests in flight get to finish when the master stops.
+	drainTime = 2 * time.Second
+)
+
+// Run serves until ctx ends.
+func Run(ctx context.Context, config Config) error {
+	if err := config.complete(); err != nil {
+		return err
+	}
+	lock, err := datadir.Open(config.DataDir, dataFormat)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// Listening comes first, so that early clients wait and are not refused.
+	listener, listening, err := listen(ctx, &config)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+
+	etcdDir := filepath.Join(config.DataDir, "etcd")
+	hasStore, err := etcd.Exists(etcdDir)
+	if err != nil {
+		return err
+	}
+	secretsKey, err := openSecretsKey(config.DataDir, hasStore)
+	if err != nil {
+		return err
+	}
+	var k *keys
+	var meanwhile errgroup.Group
+	meanwhile.Go(func() (err error) {
+		k, err = openKeys(config, listening)
+		return err
+	})
+	member, err := etcd.Start(ctx, etcdDir)
+	if err == nil {
+		defer member.Close()
+	}
+	if err = errors.Join(err, meanwhile.Wait()); err == nil {
+		err = serve(ctx, &config, member, secretsKey, k, listener, netip.AddrPortFrom(config.AdvertiseAddress, listening.Port()))
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
+
+func listen(ctx context.Context, config *Config) (net.Listener, netip.AddrPort, error) {
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", config.Listen)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		err = fmt.Errorf("%w; stop the program on that port (ss -ltnp shows it) or change --listen", err)
+	}
+	if err != nil {
+		return nil, netip.AddrPort{}, fmt.Errorf("start API server: %w", err)
+	}
+	address := listener.Addr().(*net.TCPAddr).AddrPort()
+	address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+	if !config.AdvertiseAddress.IsValid() {
+		config.AdvertiseAddress = ownAddress(address.Addr())
+	}
+	return listener, address, nil
+}
+
+func ownAddress(listening netip.Addr) netip.Addr {
+	if !listening.IsUnspecified() {
+		return listening
+	}
+	routed, err := utilnet.ChooseHostInterface()
+	if address, ok := netip.AddrFromSlice(routed.To4()); err == nil && ok {
+		return address
+	}
+	slog.Warn("this machine has no default route, so pods will not reach the API; set --advertise-address")
+	return netip.MustParseAddr("127.0.0.1")
+}
+
+func serve(ctx context.Context, config *Config, member *etcd.Member, secretsKey []byte, k *keys, listener net.Listener, advertised netip.AddrPort) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	view, err := store.Open(ctx, member, secretsKey)
+	if err != nil {
+		return err
+	}
+	// The view outlives every writer, since a write waits for it.
+	viewing, stopViewing := context.WithCancel(context.WithoutCancel(ctx))
+	viewed := make(chan struct{})
+	go func() {
+		defer close(viewed)
+		fail(view.Run(viewing))
+	}()
+	defer func() {
+		stopViewing()
+		<-viewed
+	}()
+	api, controllers, err := assemble(ctx, config, view, member, k, advertised)
+	if err != nil {
+		return err
+	}
+	server := newHTTPServer(ctx, api, k)
+	go func() { fail(server.ServeTLS(listener, "", "")) }()
+	slog.Info("serving", "address", advertised)
+	if config.Ready != nil {
+		config.Ready()
+	}
+	select {
+	case <-ctx.Done():
+	case <-member.Stopped():
+		fail(errors.New("etcd stopped"))
+	}
+	draining, stopDraining := context.WithTimeout(viewing, drainTime)
+	defer stopDraining()
+	if server.Shutdown(draining) != nil {
+		err = server.Close()
+	}
+	controllers.Wait()
+	return errors.Join(context.Cause(ctx), err)
+}
+
+func newHTTPServer(ctx context.Context, api http.Handler, k *keys) *http.Server {
+	return &http.Server{
+		Handler:     api,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnContext: auth.ConnContext,
+		// A certificate is checked with the request, so that a bad one gets a Status.
+		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{k.serving}, ClientAuth: tls.RequestClientCert, ClientCAs: k.authority.Pool(), MinVersion: tls.VersionTLS12},
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 1000, MaxReadFrameSize: 256 << 10},
+		ReadHeaderTimeout: 30 * time.Second,
+		IdleTimeout:       90 * time.Second,
+		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
+	}
+}

@@ -1,0 +1,73 @@
+package pods
+
+import (
+	corev1 "k8s.io/api/core/v1"
+)
+
+// References are the names of the objects that a pod uses in its namespace.
+type References struct {
+	Secrets, ConfigMaps, Claims []string
+}
+
+// Referenced lists what the pod's node has to be able to read.
+func Referenced(pod *corev1.Pod) References {
+	var found References
+	for _, pull := range pod.Spec.ImagePullSecrets {
+		found.Secrets = append(found.Secrets, pull.Name)
+	}
+	for container := range Containers(&pod.Spec) {
+		found.addEnvironment(container)
+	}
+	for i := range pod.Spec.Volumes {
+		found.addVolume(pod, &pod.Spec.Volumes[i])
+	}
+	return found
+}
+
+func (r *References) addEnvironment(container *corev1.Container) {
+	for _, source := range container.EnvFrom {
+		if source.SecretRef != nil {
+			r.Secrets = append(r.Secrets, source.SecretRef.Name)
+		}
+		if source.ConfigMapRef != nil {
+			r.ConfigMaps = append(r.ConfigMaps, source.ConfigMapRef.Name)
+		}
+	}
+	for _, variable := range container.Env {
+		switch from := variable.ValueFrom; {
+		case from == nil:
+		case from.SecretKeyRef != nil:
+			r.Secrets = append(r.Secrets, from.SecretKeyRef.Name)
+		case from.ConfigMapKeyRef != nil:
+			r.ConfigMaps = append(r.ConfigMaps, from.ConfigMapKeyRef.Name)
+		}
+	}
+}
+
+func (r *References) addVolume(pod *corev1.Pod, volume *corev1.Volume) {
+	switch {
+	case volume.Secret != nil:
+		r.Secrets = append(r.Secrets, volume.Secret.SecretName)
+	case volume.ConfigMap != nil:
+		r.ConfigMaps = append(r.ConfigMaps, volume.ConfigMap.Name)
+	case volume.PersistentVolumeClaim != nil:
+		r.Claims = append(r.Claims, volume.PersistentVolumeClaim.ClaimName)
+	case volume.Ephemeral != nil:
+		r.Claims = append(r.Claims, pod.Name+"-"+volume.Name)
+	case volume.CSI != nil && volume.CSI.NodePublishSecretRef != nil:
+		r.Secrets = append(r.Secrets, volume.CSI.NodePublishSecretRef.Name)
+	case volume.ISCSI != nil && volume.ISCSI.SecretRef != nil:
+		r.Secrets = append(r.Secrets, volume.ISCSI.SecretRef.Name)
+	case volume.FlexVolume != nil && volume.FlexVolume.SecretRef != nil:
+		r.Secrets = append(r.Secrets, volume.FlexVolume.SecretRef.Name)
+	case volume.Projected != nil:
+		for _, source := range volume.Projected.Sources {
+			if source.Secret != nil {
+				r.Secrets = append(r.Secrets, source.Secret.Name)
+			}
+			if source.ConfigMap != nil {
+				r.ConfigMaps = append(r.ConfigMaps, source.ConfigMap.Name)
+			}
+		}
+	}
+}

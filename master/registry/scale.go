@@ -1,0 +1,68 @@
+package registry
+
+import (
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"skiff/master/kinds"
+)
+
+var scaleKind = autoscalingv1.SchemeGroupVersion.WithKind("Scale")
+
+func newScale() *autoscalingv1.Scale {
+	scale := &autoscalingv1.Scale{}
+	scale.SetGroupVersionKind(scaleKind)
+	return scale
+}
+
+// show returns an object as the form presents it.
+func (f *Form) show(obj kinds.Object, withOwners bool) (_ kinds.Object, err error) {
+	if f.Name != Scale {
+		return obj, nil
+	}
+	scale := newScale()
+	scale.ObjectMeta = metav1.ObjectMeta{
+		Name: obj.GetName(), Namespace: obj.GetNamespace(), UID: obj.GetUID(),
+		ResourceVersion: obj.GetResourceVersion(), CreationTimestamp: obj.GetCreationTimestamp(),
+	}
+	scale.Spec.Replicas, scale.Status.Replicas, scale.Status.Selector = f.Resource.Scale.Get(obj)
+	if withOwners {
+		scale.ManagedFields, err = f.Resource.replicaOwners(obj).ToSubresource()
+	}
+	return scale, err
+}
+
+// scaled returns a copy of old with the replicas that a Scale asks for.
+func (r *Resource) scaled(old, wanted kinds.Object) (kinds.Object, error) {
+	scale := wanted.(*autoscalingv1.Scale)
+	if faults := apivalidation.ValidateNonnegativeField(int64(scale.Spec.Replicas), field.NewPath("spec", "replicas")); len(faults) > 0 {
+		return nil, apierrors.NewInvalid(scaleKind.GroupKind(), scale.Name, faults)
+	}
+	owners, err := r.replicaOwners(old).ToParent(scale.ManagedFields)
+	if err != nil {
+		return nil, err
+	}
+	obj := deepCopy(old)
+	r.Scale.Set(obj, scale.Spec.Replicas)
+	obj.SetManagedFields(owners)
+	return obj, nil
+}
+
+func (r *Resource) replicaOwners(obj kinds.Object) *managedfields.ScaleHandler {
+	paths := managedfields.ResourcePathMappings{}
+	for _, version := range r.Versions {
+		var path fieldpath.Path
+		if version.Scale != nil {
+			for _, name := range version.ReplicasPath {
+				path = append(path, fieldpath.PathElement{FieldName: &name})
+			}
+		}
+		paths[version.GVK.GroupVersion().String()] = path
+	}
+	return managedfields.NewScaleHandler(obj.GetManagedFields(), r.GVK.GroupVersion(), paths)
+}
