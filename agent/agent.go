@@ -28,6 +28,7 @@ import (
 	"skiff/agent/node"
 	"skiff/agent/nodeapi"
 	"skiff/agent/pods"
+	"skiff/agent/static"
 	"skiff/internal/datadir"
 )
 
@@ -59,13 +60,17 @@ func Run(ctx context.Context, config Config) (err error) {
 	run := func(part func()) { parts.Go(func() error { part(); return nil }) }
 	parts.Go(func() error { return a.network.Run(ctx) })
 	parts.Go(func() error { return a.devices.Run(ctx, a.pods.RoomFreed) })
+	parts.Go(func() error {
+		if !await(ctx, a.pods.Synced()) || !await(ctx, a.network.Ready()) {
+			return nil
+		}
+		return a.static.Run(ctx)
+	})
 	run(a.pods.Run)
 	run(func() { a.pods.RelievePressure(func(p pods.Pressure) { a.node.SetPressure(p.Memory, p.Disk) }) })
 	run(func() {
-		select {
-		case <-a.network.Ready():
+		if await(ctx, a.network.Ready()) {
 			a.node.NetworkReady()
-		case <-ctx.Done():
 		}
 	})
 	run(func() {
@@ -77,6 +82,15 @@ func Run(ctx context.Context, config Config) (err error) {
 	return parts.Wait()
 }
 
+func await(ctx context.Context, signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // claim makes this process the node's only agent.
 func claim(dataDir string) (*os.File, error) {
 	if os.Geteuid() != 0 {
@@ -84,11 +98,14 @@ func claim(dataDir string) (*os.File, error) {
 	}
 	// Containers' files and directories get the modes that their users expect.
 	unix.Umask(0o022)
+	// Short of memory, the kernel should end any pod before the agent. That takes a
+	// capability which the agent may lack.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0)
 	lock, err := datadir.Open(dataDir, dataFormat)
 	if err != nil {
 		return nil, err
 	}
-	if err := mounts.Tmpfs(runDir, unix.MS_NODEV, "mode=700"); err != nil {
+	if err := mounts.Once("tmpfs", runDir, unix.MS_NODEV, "mode=700"); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
@@ -98,6 +115,7 @@ type agent struct {
 	network *network.Network
 	devices *devices.Manager
 	pods    *pods.Manager
+	static  static.Folder
 	node    *node.Reporter
 	api     *nodeapi.Server
 }
@@ -139,11 +157,13 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err != nil {
 		return nil, err
 	}
+	mirrorPodsChanged := make(chan struct{}, 1)
 	a.pods = pods.NewManager(ctx, pods.Options{
 		Client: client, Events: events, Images: store, Network: a.network, Cgroups: tree, Devices: a.devices, Dirs: podDirs(config.DataDir),
 		NodeName: config.NodeName, NodeAddress: config.NodeAddress, Capacity: capacity, Allocatable: allocatable,
-		UnsafeSysctls: config.UnsafeSysctls,
+		UnsafeSysctls: config.UnsafeSysctls, MirrorPodsChanged: mirrorPodsChanged,
 	})
+	a.static = static.Folder{Dir: filepath.Join(config.DataDir, "manifests"), Client: client, Node: a.network.Node, Pods: a.pods.List, Changed: mirrorPodsChanged}
 	runtime, err := openRuntime(config, store, a.network, a.pods.Wake)
 	if err != nil {
 		return nil, err

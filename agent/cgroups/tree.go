@@ -115,6 +115,12 @@ func (t *Tree) weighBurstable() error {
 	return create(burstable, Limits{RequestedMilliCPU: sum}, 0)
 }
 
+// LiftLimits takes a group's CPU and memory limits away.
+func LiftLimits(group string) error {
+	const unlimited = -1
+	return set(group, &cgroups.Resources{SkipDevices: true, Memory: unlimited, CpuQuota: unlimited, CpuPeriod: CPUPeriod})
+}
+
 func create(group string, limits Limits, maxPIDs int64) error {
 	resources := &cgroups.Resources{SkipDevices: true, Memory: limits.MemoryBytes, CpuShares: uint64(limits.Shares())}
 	resources.CpuWeight = cgroups.ConvertCPUSharesToCgroupV2Value(resources.CpuShares)
@@ -124,6 +130,10 @@ func create(group string, limits Limits, maxPIDs int64) error {
 	if maxPIDs > 0 {
 		resources.PidsLimit = &maxPIDs
 	}
+	return set(group, resources)
+}
+
+func set(group string, resources *cgroups.Resources) error {
 	const noProcess = -1
 	manager, err := manager(group)
 	if err == nil {

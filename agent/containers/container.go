@@ -126,7 +126,11 @@ func (r *Runtime) prepare(c *container, box *sandbox, image images.Image, config
 		return nil, err
 	}
 	rootfs := filepath.Join(bundle, "rootfs")
-	if err := mountRoot(rootfs, r.containerDir(c.ID), r.Images.LowerDirs(image)); err != nil {
+	layers, err := r.shift(c, box, "layer", r.Images.LowerDirs(image)...)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.Chown(bundle, box.RootID, box.RootID), mountRoot(rootfs, r.containerDir(c.ID), layers, box.RootID)); err != nil {
 		return nil, err
 	}
 	if spec, err = r.buildSpec(c, box, rootfs, image.Config, config); err != nil {

@@ -2,18 +2,24 @@ package containers
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
+	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/moby/sys/mountinfo"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"skiff/agent/images"
 )
 
 // addMounts gives the container the kernel's file systems, and then its volumes.
-func (r *Runtime) addMounts(spec *specs.Spec, c *container, box *sandbox, config *runtimeapi.ContainerConfig) error {
+func (r *Runtime) addMounts(spec *specs.Spec, c *container, box *sandbox, image images.Config, config *runtimeapi.ContainerConfig) error {
 	sysAccess, shm := "ro", filepath.Join(r.sandboxDir(box.PodUID), "shm")
 	if config.Linux.SecurityContext.Privileged {
 		sysAccess = "rw"
@@ -34,8 +40,8 @@ func (r *Runtime) addMounts(spec *specs.Spec, c *container, box *sandbox, config
 		kernel("cgroup", "/sys/fs/cgroup", "noexec", "nodev", "relatime", sysAccess),
 	}
 	var volumes []specs.Mount
-	for _, wanted := range config.Mounts {
-		volume, err := r.bindMount(spec, c, wanted)
+	for i, wanted := range config.Mounts {
+		volume, err := r.bindMount(spec, c, box, i, wanted)
 		if err != nil {
 			return fmt.Errorf("mount %s: %w", wanted.ContainerPath, err)
 		}
@@ -43,6 +49,22 @@ func (r *Runtime) addMounts(spec *specs.Spec, c *container, box *sandbox, config
 		spec.Mounts = slices.DeleteFunc(spec.Mounts, func(builtIn specs.Mount) bool {
 			return builtIn.Destination == volume.Destination || volume.Destination == "/dev" && strings.HasPrefix(builtIn.Destination, "/dev/")
 		})
+	}
+	for _, path := range image.Volumes {
+		path = filepath.Join("/", path)
+		covers := func(own specs.Mount) bool { return strings.HasPrefix(path+"/", own.Destination+"/") }
+		if slices.ContainsFunc(volumes, covers) {
+			continue
+		}
+		// Mounted on itself, a directory that the image declares stays writable under a read-only root.
+		dir, err := securejoin.SecureJoin(spec.Root.Path, path)
+		if err == nil && !exists(dir) {
+			err = errors.Join(os.MkdirAll(dir, 0o755), os.Chown(dir, box.RootID, box.RootID))
+		}
+		if err != nil {
+			return fmt.Errorf("make the image's volume %s: %w", path, err)
+		}
+		volumes = append(volumes, specs.Mount{Type: "bind", Source: dir, Destination: path, Options: []string{"bind", "rprivate", "rw"}})
 	}
 	// A mount must come after the one that it lies in.
 	slices.SortStableFunc(volumes, func(a, b specs.Mount) int {
@@ -52,14 +74,8 @@ func (r *Runtime) addMounts(spec *specs.Spec, c *container, box *sandbox, config
 	return nil
 }
 
-func (r *Runtime) bindMount(spec *specs.Spec, c *container, wanted *runtimeapi.Mount) (_ specs.Mount, err error) {
-	source := wanted.HostPath
-	if wanted.Image != nil {
-		source, err = r.mountImage(c, wanted)
-	}
-	if err == nil {
-		source, err = filepath.EvalSymlinks(source)
-	}
+func (r *Runtime) bindMount(spec *specs.Spec, c *container, box *sandbox, index int, wanted *runtimeapi.Mount) (specs.Mount, error) {
+	source, err := r.mountSource(c, box, index, wanted)
 	if err != nil {
 		return specs.Mount{}, err
 	}
@@ -81,6 +97,17 @@ func (r *Runtime) bindMount(spec *specs.Spec, c *container, wanted *runtimeapi.M
 		options = append(options, "rro")
 	}
 	return specs.Mount{Type: "bind", Source: source, Destination: filepath.Join("/", wanted.ContainerPath), Options: options}, err
+}
+
+func (r *Runtime) mountSource(c *container, box *sandbox, index int, wanted *runtimeapi.Mount) (string, error) {
+	if wanted.Image != nil {
+		return r.mountImage(c, box, wanted)
+	}
+	shifted, err := r.shift(c, box, "mount"+strconv.Itoa(index), wanted.HostPath)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(shifted[0])
 }
 
 // requirePropagation checks that the mount which holds path has one of the tags.

@@ -16,9 +16,10 @@ import (
 )
 
 // mountRoot mounts the layers at rootfs, under a writable one kept in dir.
-func mountRoot(rootfs, dir string, layers []string) error {
+func mountRoot(rootfs, dir string, layers []string, rootID int) error {
 	upper, work := filepath.Join(dir, "upper"), filepath.Join(dir, "work")
-	if err := errors.Join(os.Mkdir(rootfs, 0o700), os.Mkdir(dir, 0o700), os.Mkdir(upper, 0o700), os.Chmod(upper, 0o755), os.Mkdir(work, 0o700)); err != nil {
+	if err := errors.Join(os.Mkdir(rootfs, 0o700), os.Mkdir(dir, 0o700), os.Mkdir(upper, 0o700), os.Chmod(upper, 0o755),
+		os.Chown(upper, rootID, rootID), os.Mkdir(work, 0o700)); err != nil {
 		return err
 	}
 	if len(layers) == 0 {
@@ -34,7 +35,7 @@ func mountRoot(rootfs, dir string, layers []string) error {
 }
 
 // mountImage mounts an image volume in the container's bundle, and returns the part that is wanted.
-func (r *Runtime) mountImage(c *container, wanted *runtimeapi.Mount) (string, error) {
+func (r *Runtime) mountImage(c *container, box *sandbox, wanted *runtimeapi.Mount) (string, error) {
 	image, found := r.Images.Find(wanted.Image.Image)
 	if !found {
 		return "", fmt.Errorf("image %s is not on this node", wanted.Image.Image)
@@ -44,8 +45,12 @@ func (r *Runtime) mountImage(c *container, wanted *runtimeapi.Mount) (string, er
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return "", err
 	}
+	layers, err := r.shift(c, box, filepath.Base(dir), r.Images.LowerDirs(image)...)
+	if err != nil {
+		return "", err
+	}
 	// With no writable layer overlayfs needs two others, and dir is empty.
-	err := mountOverlay(dir, unix.MS_RDONLY, append(r.Images.LowerDirs(image), dir), func(names []string) string {
+	err = mountOverlay(dir, unix.MS_RDONLY, append(layers, dir), func(names []string) string {
 		return "lowerdir=" + strings.Join(names, ":")
 	})
 	if err != nil {

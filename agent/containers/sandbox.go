@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -30,6 +31,8 @@ type sandbox struct {
 	HostNetwork  bool              `json:"hostNetwork"`
 	HostIPC      bool              `json:"hostIPC"`
 	Sysctls      map[string]string `json:"sysctls,omitempty"`
+	// RootID is the node's ID for the pod's root: 0, unless it has a user namespace.
+	RootID int `json:"rootID,omitempty"`
 	// InitID is the container that holds a shared PID namespace, if any.
 	InitID string `json:"initID,omitempty"`
 
@@ -57,6 +60,9 @@ func (r *Runtime) RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxC
 		HostIPC:      namespaces.GetIpc() == runtimeapi.NamespaceMode_NODE,
 		Sysctls:      config.Linux.Sysctls,
 	}
+	if users := namespaces.GetUsernsOptions(); users != nil && users.Mode == runtimeapi.NamespaceMode_POD {
+		r.takeBlock(box)
+	}
 	if err := r.buildSandbox(ctx, box, config.PortMappings, namespaces.GetPid() == runtimeapi.NamespaceMode_POD); err != nil {
 		return errors.Join(err, r.StopSandbox(context.WithoutCancel(ctx), box.PodUID))
 	}
@@ -71,16 +77,16 @@ func (r *Runtime) buildSandbox(ctx context.Context, box *sandbox, ports []*runti
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
+	if err := r.newNamespaces(box); err != nil {
+		return err
+	}
 	if !box.HostIPC {
-		if err := newNamespace("ipc", unix.CLONE_NEWIPC, dir, func() error { return nil }); err != nil {
-			return err
-		}
-		if err := mounts.Tmpfs(filepath.Join(dir, "shm"), unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=1777,size=64m"); err != nil {
+		if err := mounts.Once("tmpfs", filepath.Join(dir, "shm"), unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, fmt.Sprintf("mode=1777,size=64m,uid=%d,gid=%[1]d", box.RootID)); err != nil {
 			return err
 		}
 	}
 	if !box.HostNetwork {
-		if err := newNamespace("net", unix.CLONE_NEWNET, dir, openUpNetwork); err != nil {
+		if err := r.inNetwork(box, box.openUpNetwork); err != nil {
 			return err
 		}
 		if box.IP, err = r.Network.Attach(box.PodUID, filepath.Join(dir, "net"), ports); err != nil {
@@ -97,21 +103,38 @@ func (r *Runtime) buildSandbox(ctx context.Context, box *sandbox, ports []*runti
 
 // openUpNetwork brings up the loopback, and lets any user in the pod listen on
 // any port and ping, as containerd does.
-func openUpNetwork() error {
+func (box *sandbox) openUpNetwork() error {
+	lastGroup := math.MaxInt32
+	if box.RootID != 0 {
+		lastGroup = box.RootID + blockSize - 1
+	}
 	const loopbackIndex = 1
 	return errors.Join(
 		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}),
 		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
-		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0))
+		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", fmt.Appendln(nil, box.RootID, lastGroup), 0))
 }
 
-// newNamespace makes a namespace that lives as the file dir/kind, and calls setUp in it.
-func newNamespace(kind string, flag int, dir string, setUp func() error) error {
+func (r *Runtime) newNamespaces(box *sandbox) (err error) {
+	if box.RootID != 0 {
+		return r.newUserNamespaces(box)
+	}
+	if !box.HostIPC {
+		err = newNamespace("ipc", unix.CLONE_NEWIPC, r.sandboxDir(box.PodUID))
+	}
+	if !box.HostNetwork && err == nil {
+		err = newNamespace("net", unix.CLONE_NEWNET, r.sandboxDir(box.PodUID))
+	}
+	return err
+}
+
+// newNamespace makes a namespace that lives as the file dir/kind.
+func newNamespace(kind string, flag int, dir string) error {
 	err := onBorrowedThread(kind, func() error {
 		if err := unix.Unshare(flag); err != nil {
 			return err
 		}
-		return errors.Join(mounts.Bind("/proc/thread-self/ns/"+kind, filepath.Join(dir, kind)), setUp())
+		return mounts.Bind("/proc/thread-self/ns/"+kind, filepath.Join(dir, kind))
 	})
 	if err != nil {
 		return fmt.Errorf("create %s namespace: %w", kind, err)
@@ -208,19 +231,23 @@ func (r *Runtime) DialPort(ctx context.Context, podUID string, port int32) (conn
 		}
 		return err
 	}
+	err = r.inNetwork(box, dial)
+	return conn, err
+}
+
+// inNetwork does work on a thread in the sandbox's network.
+func (r *Runtime) inNetwork(box *sandbox, work func() error) error {
 	if box.HostNetwork {
-		err = dial()
-		return conn, err
+		return work()
 	}
-	err = onBorrowedThread("net", func() error {
-		namespace, err := os.Open(filepath.Join(r.sandboxDir(podUID), "net"))
+	return onBorrowedThread("net", func() error {
+		namespace, err := os.Open(filepath.Join(r.sandboxDir(box.PodUID), "net"))
 		if err != nil {
 			return err
 		}
 		if err := errors.Join(unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET), namespace.Close()); err != nil {
 			return err
 		}
-		return dial()
+		return work()
 	})
-	return conn, err
 }

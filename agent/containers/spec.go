@@ -60,7 +60,7 @@ func (r *Runtime) buildSpec(c *container, box *sandbox, rootfs string, image ima
 	if err := r.addNamespaces(spec, box, security); err != nil {
 		return nil, err
 	}
-	if err := r.addMounts(spec, c, box, config); err != nil {
+	if err := r.addMounts(spec, c, box, image, config); err != nil {
 		return nil, err
 	}
 	if err := r.confine(spec, security, host); err != nil {
@@ -158,6 +158,10 @@ func (r *Runtime) addNamespaces(spec *specs.Spec, box *sandbox, security *runtim
 		spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: kind, Path: path})
 	}
 	add(specs.MountNamespace, "")
+	if box.RootID != 0 {
+		add(specs.UserNamespace, filepath.Join(r.sandboxDir(box.PodUID), "user"))
+		spec.Linux.UIDMappings, spec.Linux.GIDMappings = idMappings(box), idMappings(box)
+	}
 	if !box.HostNetwork {
 		add(specs.NetworkNamespace, filepath.Join(r.sandboxDir(box.PodUID), "net"))
 		add(specs.UTSNamespace, "")

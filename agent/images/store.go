@@ -55,6 +55,7 @@ type Config struct {
 	Entrypoint []string `json:"entrypoint,omitempty"`
 	Cmd        []string `json:"cmd,omitempty"`
 	WorkingDir string   `json:"workingDir,omitempty"`
+	Volumes    []string `json:"volumes,omitempty"`
 	StopSignal string   `json:"stopSignal,omitempty"`
 }
 

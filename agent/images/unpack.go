@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -89,7 +91,7 @@ func describe(src source) (Image, error) {
 	image := Image{
 		ID:     digestOf(src.config),
 		Names:  src.names,
-		Config: Config{User: c.User, Env: c.Env, Entrypoint: c.Entrypoint, Cmd: c.Cmd, WorkingDir: c.WorkingDir, StopSignal: c.StopSignal},
+		Config: Config{User: c.User, Env: c.Env, Entrypoint: c.Entrypoint, Cmd: c.Cmd, WorkingDir: c.WorkingDir, StopSignal: c.StopSignal, Volumes: slices.Sorted(maps.Keys(c.Volumes))},
 		Public: src.credential == nil,
 		Loaded: src.loaded,
 	}

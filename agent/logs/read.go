@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skiff/agent/inotify"
 	"skiff/agent/mounts"
 )
 
@@ -176,7 +177,7 @@ func (r *reader) drain(ctx context.Context) error {
 func (r *reader) followPart(ctx context.Context, flush func() error) (ended bool, err error) {
 	changed := make(chan struct{}, 1)
 	// Replacing the file changes its count of links, which is an attribute.
-	stop, err := notify(mounts.FilePath(r.parts[0]), unix.IN_MODIFY|unix.IN_ATTRIB, func() {
+	stop, err := inotify.Watch(mounts.FilePath(r.parts[0]), unix.IN_MODIFY|unix.IN_ATTRIB, func() {
 		select {
 		case changed <- struct{}{}:
 		default:

@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"skiff/agent/inotify"
 	"skiff/agent/mounts"
 )
 
@@ -42,7 +43,7 @@ func Keep(path string) (stop func(), err error) {
 			slog.Warn("rotate log", "path", path, "error", err)
 		}
 	}
-	if stop, err = notify(filepath.Dir(path), unix.IN_MOVED_TO, save); err == nil {
+	if stop, err = inotify.Watch(filepath.Dir(path), unix.IN_MOVED_TO, save); err == nil {
 		save()
 	}
 	return stop, err

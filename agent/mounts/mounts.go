@@ -40,38 +40,62 @@ func IsMountPoint(path string) (bool, error) {
 	return stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0, nil
 }
 
-// Tmpfs mounts a tmpfs at dir unless something is mounted there already.
-func Tmpfs(dir string, flags uintptr, options string) error {
+// Once mounts a new file system of the kind at dir, unless something is mounted there already.
+func Once(kind, dir string, flags uintptr, options string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	if mounted, err := IsMountPoint(dir); err != nil || mounted {
 		return err
 	}
-	if err := unix.Mount("tmpfs", dir, "tmpfs", flags, options); err != nil {
-		return fmt.Errorf("mount tmpfs at %s: %w", dir, err)
+	if err := unix.Mount(kind, dir, kind, flags, options); err != nil {
+		return fmt.Errorf("mount %s at %s: %w", kind, dir, err)
 	}
 	return nil
 }
 
 // Bind creates target and mounts source on it, with the mounts below source.
 func Bind(source, target string) error {
-	info, err := os.Stat(source)
-	if err != nil {
-		return err
-	}
-	if info.IsDir() {
-		err = os.Mkdir(target, 0o700)
-	} else {
-		err = os.WriteFile(target, nil, 0o600)
-	}
-	if err != nil {
+	if err := makeMountPoint(source, target); err != nil {
 		return err
 	}
 	if err := unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
 		return fmt.Errorf("bind mount at %s: %w", target, err)
 	}
 	return nil
+}
+
+// BindMapped is Bind, with the files' IDs taken as those of a user namespace.
+func BindMapped(source, target, userNamespace string) (err error) {
+	users, err := os.Open(userNamespace)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, users.Close()) }()
+	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
+		return &fs.PathError{Op: "open_tree", Path: source, Err: err}
+	}
+	defer func() { err = errors.Join(err, unix.Close(tree)) }()
+	mapping := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(users.Fd())}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, mapping); err != nil {
+		return &fs.PathError{Op: "map IDs of", Path: source, Err: err}
+	}
+	if err := makeMountPoint(source, target); err != nil {
+		return err
+	}
+	return os.NewSyscallError("move_mount", unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
+}
+
+func makeMountPoint(source, target string) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		return os.Mkdir(target, 0o700)
+	}
+	return os.WriteFile(target, nil, 0o600)
 }
 
 // Detach unmounts path and what is mounted below it.

@@ -214,7 +214,7 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 		slices.DeleteFunc(status.Addresses, func(a corev1.NodeAddress) bool {
 			return a.Type == corev1.NodeInternalIP || a.Type == corev1.NodeHostName
 		})...)
-	features := &corev1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: new(true), UserNamespaces: new(false)}
+	features := &corev1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: new(true), UserNamespaces: new(true)}
 	status.RuntimeHandlers = nil
 	for _, name := range r.RuntimeHandlers {
 		status.RuntimeHandlers = append(status.RuntimeHandlers, corev1.NodeRuntimeHandler{Name: name, Features: features})

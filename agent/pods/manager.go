@@ -10,6 +10,7 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -71,7 +72,9 @@ type Options struct {
 	NodeName              string
 	NodeAddress           netip.Addr
 	Capacity, Allocatable corev1.ResourceList
-	UnsafeSysctls         []string
+	// MirrorPodsChanged is sent to, if it has room, when a static pod has come to the API or left it.
+	MirrorPodsChanged chan<- struct{}
+	UnsafeSysctls     []string
 }
 
 // Manager holds the workers. It is safe for concurrent use.
@@ -156,6 +159,9 @@ func (m *Manager) await(signal <-chan struct{}) bool {
 	}
 }
 
+// Synced is closed once the master has said which pods the node has.
+func (m *Manager) Synced() <-chan struct{} { return m.mirror.Synced() }
+
 func (m *Manager) confirmed() bool {
 	select {
 	case <-m.mirror.Synced():
@@ -191,6 +197,13 @@ func (m *Manager) podChanged(old, current *corev1.Pod) {
 		}
 	} else if w, added := m.add(current); !added {
 		w.podChanged(current)
+		return
+	}
+	if _, mirror := cmp.Or(current, old).Annotations[corev1.MirrorPodAnnotationKey]; mirror {
+		select {
+		case m.MirrorPodsChanged <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -232,15 +245,13 @@ func (m *Manager) adoptOrphans() {
 		slog.Warn("list the pods that have files here", "error", err)
 	}
 	for _, uid := range slices.Concat(marked, m.runtime.PodUIDs()) {
-		orphan := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid), DeletionTimestamp: new(metav1.Now())}}
+		orphan := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid)}}
 		for _, run := range m.runtime.Pod(uid).Containers {
 			if run.Exit == nil {
 				orphan.Spec.Containers = append(orphan.Spec.Containers, corev1.Container{Name: run.Name})
 			}
 		}
-		if w, added := m.add(orphan); added {
-			w.podGone()
-		}
+		m.add(orphan)
 	}
 }
 

@@ -14,13 +14,12 @@ import (
 // resize gives running containers the resources that have been granted.
 func (w *worker) resize(s *state, changed []member) {
 	// No container may have more than its pod, so the pod's limits are lifted meanwhile.
-	limits := translate.PodLimits(s.pod)
-	err := w.Cgroups.AddPod(w.uid, qos.GetPodQOS(s.pod), cgroups.Limits{RequestedMilliCPU: limits.RequestedMilliCPU})
+	err := cgroups.LiftLimits(translate.Cgroup(s.pod))
 	for _, m := range changed {
 		err = errors.Join(err, w.resizeContainer(s, m))
 	}
 	if err == nil {
-		err = w.Cgroups.AddPod(w.uid, qos.GetPodQOS(s.pod), limits)
+		err = w.Cgroups.AddPod(w.uid, qos.GetPodQOS(s.pod), translate.PodLimits(s.pod))
 	}
 	if err != nil {
 		w.block(resizing, obstacle{message: err.Error()}, time.Second, time.Minute)

@@ -101,7 +101,7 @@ func (w *worker) erase() error {
 		}
 	}
 	if logDir, err := os.Readlink(w.Dirs.marker(w.uid)); err == nil {
-		if w.name == "" {
+		if w.orphan() {
 			err = w.unlinkLogsIn(logDir)
 		}
 		if err := errors.Join(err, mounts.Remove(logDir), mounts.Remove(w.Dirs.disk(w.uid))); err != nil {

@@ -66,9 +66,15 @@ func newWorker(m *Manager, pod *corev1.Pod) *worker {
 	w.alive, w.stopAll = context.WithCancel(m.lifetime)
 	w.active, w.stopActive = context.WithCancel(w.alive)
 	w.publisher.holdUntil = time.Now().Add(firstStatusHold)
+	if w.orphan() {
+		w.known.goneAt = time.Now()
+	}
 	w.resume(m.runtime.Pod(uid))
 	return w
 }
+
+// orphan reports whether only the UID is known, of a pod that was deleted while no agent was watching.
+func (w *worker) orphan() bool { return w.name == "" }
 
 func (w *worker) wake() {
 	select {
@@ -262,8 +268,8 @@ func (w *worker) warn(fieldPath, reason, format string, args ...any) {
 }
 
 func (w *worker) event(kind, fieldPath, reason, message string) {
-	if w.name == "" {
-		return // an orphan
+	if w.orphan() {
+		return
 	}
 	about := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: w.namespace, Name: w.name, UID: types.UID(w.uid), FieldPath: fieldPath}
 	w.Events.Event(about, kind, reason, message)

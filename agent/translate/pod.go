@@ -97,6 +97,9 @@ func namespaces(pod *corev1.Pod) *runtimeapi.NamespaceOption {
 	if pod.Spec.HostNetwork {
 		options.Network = runtimeapi.NamespaceMode_NODE
 	}
+	if !ptr.Deref(pod.Spec.HostUsers, true) {
+		options.UsernsOptions = &runtimeapi.UserNamespace{Mode: runtimeapi.NamespaceMode_POD}
+	}
 	if pod.Spec.HostIPC {
 		options.Ipc = runtimeapi.NamespaceMode_NODE
 	}

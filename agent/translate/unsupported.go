@@ -57,8 +57,8 @@ func ForbiddenSysctl(pod *corev1.Pod, alsoAllowed []string) string {
 // Unsupported names the fields of the pod that this node cannot honour.
 // Ephemeral containers come later, and are checked by [UnsupportedIn].
 func Unsupported(pod *corev1.Pod) (fields []string) {
-	if !ptr.Deref(pod.Spec.HostUsers, true) {
-		fields = append(fields, "spec.hostUsers: false")
+	if !ptr.Deref(pod.Spec.HostUsers, true) && pod.Spec.HostNetwork {
+		fields = append(fields, "spec.hostUsers: false with hostNetwork")
 	}
 	if len(pod.Spec.ResourceClaims) > 0 {
 		fields = append(fields, "spec.resourceClaims")

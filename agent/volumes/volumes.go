@@ -187,7 +187,7 @@ func (s *Set) makeEmptyDir(path string, pod *corev1.Pod, source *corev1.EmptyDir
 		if source.SizeLimit != nil && source.SizeLimit.Sign() > 0 {
 			size = min(size, source.SizeLimit.Value())
 		}
-		return mounts.Tmpfs(path, 0, "size="+strconv.FormatInt(size, 10)+fmt.Sprintf(",mode=%o,gid=%d", mode, ptr.Deref(group, 0)))
+		return mounts.Once("tmpfs", path, 0, "size="+strconv.FormatInt(size, 10)+fmt.Sprintf(",mode=%o,gid=%d", mode, ptr.Deref(group, 0)))
 	}
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err

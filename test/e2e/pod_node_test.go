@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -19,24 +18,29 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/crane"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/sys/unix"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skiff/test/harness"
 )
 
-const podNode = "skiff-1"
+const (
+	podNode        = "skiff-1"
+	podUnsupported = `{volumes: [{name: v, flexVolume: {driver: example.com/disk}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`
+)
 
 // TestPodsOnSkiff covers what is Skiff's own, or needs a look at the node.
 func TestPodsOnSkiff(t *testing.T) {
@@ -49,25 +53,37 @@ func TestPodsOnSkiff(t *testing.T) {
 				s.contains("output", s.output(name, `containers: [{args: ["grep Seccomp: /proc/1/status; unshare -U true 2>&1; true"]}]`), "Seccomp:\t2\n", "not permitted")
 			}
 		},
-		"unsupported-fields-fail-the-pod": func(s podSpace) {
-			for i, c := range [][2]string{
-				{"spec.hostUsers", `{hostUsers: false, containers: [{}]}`},
-				{"spec.volumes[v].iscsi", `{volumes: [{name: v, iscsi: {targetPortal: none, iqn: "iqn.2001-04.com.example:x", lun: 0}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`},
-			} {
-				name := s.create(fmt.Sprint("p", i), c[1]).Name
-				pod := s.await(name, podEnded)
-				s.equal("status", pod.Status.Reason+" "+podMain(pod).ContainerID, "Unsupported ")
-				s.awaitEvent("Unsupported: Pod was rejected: this node does not support " + c[0])
+		"unsupported-field-fails-the-pod": func(s podSpace) {
+			s.create("p", podUnsupported)
+			pod := s.await("p", podEnded)
+			s.equal("reason and container", pod.Status.Reason+" "+podMain(pod).ContainerID, "Unsupported ")
+			s.awaitEvent("Unsupported: Pod was rejected: this node does not support spec.volumes[v].flexVolume")
+		},
+		"user-namespaces": func(s podSpace) {
+			dir, blocks := s.hostDir(), map[string]bool{}
+			for _, name := range []string{"a", "b"} {
+				s.start(name, `
+hostUsers: false
+automountServiceAccountToken: false
+volumes: [{name: v, hostPath: {path: `+dir+`}}]
+containers: [{volumeMounts: [{name: v, mountPath: /v}], readinessProbe: {tcpSocket: {port: 8080}}}]`)
+				s.equal("owners", s.shell(name, "touch /bin/new /v/f; echo $(stat -c %u /bin/busybox /bin/new /v /v/f)"), "0 0 0 0\n")
+				blocks[strings.Fields(s.shell(name, "cat /proc/1/uid_map"))[1]] = true
 			}
+			if len(blocks) != 2 || blocks["0"] {
+				s.Errorf("the pods' root is %v on the node", blocks)
+			}
+			s.remove("a")
+			s.equal("owner on the node", c.OnNode(podNode, "stat", "-c", "%u", dir+"/f"), "0\n")
 		},
 		"unsupported-replica-waits": func(s podSpace) {
-			pod := s.podFrom("p", `{hostUsers: false, containers: [{}]}`)
+			pod := s.podFrom("p", podUnsupported)
 			_, err := s.client.AppsV1().ReplicaSets(s.namespace).Create(s.Context(), &appsv1.ReplicaSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.ReplicaSetSpec{
 				Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
 				Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec},
 			}}, metav1.CreateOptions{})
 			s.check(err)
-			s.awaitEvent("Unsupported: this node does not support spec.hostUsers")
+			s.awaitEvent("Unsupported: this node does not support spec.volumes[v].flexVolume")
 			list, err := s.pods().List(s.Context(), metav1.ListOptions{})
 			s.check(err)
 			s.equal("pods", strconv.Itoa(len(list.Items)), "1")
@@ -158,12 +174,84 @@ containers: [{envFrom: [{secretRef: {name: login}}], volumeMounts: [{name: v, mo
 			s.await("p", podWaitsFor("ErrImageNeverPull"))
 			image, err := harness.NewImage("late")
 			s.check(err)
-			archive := filepath.Join(s.TempDir(), "late.tar")
-			s.check(tarball.WriteToFile(archive, name.MustParseReference(late), image))
-			c.Skiff("image", "load", archive)
+			podLoadImage(s, c, late, image)
 			s.await("p", harness.PodReady)
 		},
+		"layers-and-settings-of-an-image": func(s podSpace) {
+			image, err := harness.NewImage("layered")
+			s.check(err)
+			layers := []map[string][]byte{{"old/file": nil, "gone": nil}, {"old/.wh..wh..opq": nil, "old/new": nil, ".wh.gone": nil}}
+			for i := range 100 {
+				layers = append(layers, map[string][]byte{"top": fmt.Appendln(nil, i)})
+			}
+			for _, files := range layers {
+				layer, err := crane.Layer(files)
+				s.check(err)
+				image, err = mutate.AppendLayers(image, layer)
+				s.check(err)
+			}
+			image, err = mutate.Config(image, v1.Config{User: "nobody", WorkingDir: "/work", Volumes: map[string]struct{}{"/tmp": {}}, Env: []string{"PATH=/bin"}})
+			s.check(err)
+			podLoadImage(s, c, "example.com/layered:1", image)
+			s.equal("output", s.output("p", `
+containers:
+- image: example.com/layered:1
+  args: ["echo $(id -u) $PWD $(ls /old /gone 2>&-) $(stat -c %s /top); touch /tmp/f"]
+  securityContext: {readOnlyRootFilesystem: true}`), "65534 /work /old: new 3\n")
+		},
+		"mounts-propagate": func(s podSpace) {
+			const volume = `volumes: [{name: v, hostPath: {path: /var/lib/shared}}]`
+			s.start("listener", `{`+volume+`, containers: [{volumeMounts: [{name: v, mountPath: /v, mountPropagation: HostToContainer}]}]}`)
+			s.start("mounter", `{`+volume+`, containers: [{securityContext: {privileged: true}, volumeMounts: [{name: v, mountPath: /v, mountPropagation: Bidirectional}]}]}`)
+			s.shell("mounter", "mkdir /v/m; mount -t tmpfs none /v/m; echo seen >/v/m/f")
+			s.equal("in the other pod", s.shell("listener", "cat /v/m/f"), "seen\n")
+			s.remove("mounter")
+			s.remove("listener")
+			s.equal("on the node", c.OnNode(podNode, "cat", "/var/lib/shared/m/f"), "seen\n")
+		},
+		"removal-does-not-cross-a-mount": func(s podSpace) {
+			dir := s.hostDir()
+			s.check(os.WriteFile(dir+"/precious", []byte("data"), 0o644))
+			pod := s.start("p", `{volumes: [{name: v, emptyDir: {}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`)
+			inside := "/var/lib/kubelet/pods/" + string(pod.UID) + "/volumes/kubernetes.io~empty-dir/v/bound"
+			c.OnNode(podNode, "sh", "-c", "mkdir "+inside+" && mount --bind "+dir+" "+inside)
+			s.remove("p")
+			s.equal("files", s.readFile(dir+"/precious")+c.OnNode(podNode, "sh", "-c", "ls -d "+inside+" 2>&-; true"), "data")
+		},
+		"static-pod-follows-its-file": func(s podSpace) {
+			path := c.NodePath(podNode, "/var/lib/skiff/agent/manifests/web.yaml")
+			write := func(image string) {
+				text := "\ufeff---\r\napiVersion: v1\r\nkind: Pod\r\nmetadata: {name: web, namespace: " + s.namespace + "}\r\nspec: {containers: [{name: main, image: " + image + "}]}\r\n---\r\n"
+				s.check(os.WriteFile(path, []byte(text), 0o600))
+			}
+			write(harness.Image)
+			first := s.await("web-"+podNode, harness.PodReady)
+			s.check(s.pods().Delete(s.Context(), first.Name, metav1.DeleteOptions{}))
+			s.await(first.Name, func(pod *corev1.Pod) bool { return pod.UID != first.UID && harness.PodReady(pod) })
+			write(harness.ImageV2)
+			s.await(first.Name, func(pod *corev1.Pod) bool { return podMain(pod).Image == harness.ImageV2 })
+			s.check(os.Remove(path))
+			s.awaitGone(first.Name)
+		},
+		"runtime-class": func(s podSpace) {
+			for _, handler := range []string{"crun", "absent"} {
+				_, err := s.client.NodeV1().RuntimeClasses().Create(s.Context(), &nodev1.RuntimeClass{ObjectMeta: metav1.ObjectMeta{Name: handler}, Handler: handler}, metav1.CreateOptions{})
+				s.check(err)
+				s.create(handler, `{runtimeClassName: `+handler+`, containers: [{}]}`)
+			}
+			s.await("crun", harness.PodReady)
+			s.awaitEvent(`no runtime for "absent" is configured`)
+		},
 	})
+}
+
+func podLoadImage(s podSpace, c *harness.Cluster, reference string, image v1.Image) {
+	tag, err := name.NewTag(reference)
+	s.check(err)
+	archive := filepath.Join(s.TempDir(), "image.tar")
+	s.check(tarball.WriteToFile(archive, tag, image))
+	_, err = harness.Run(c.Command("image", "load", archive))
+	s.check(err)
 }
 
 // podListenOnNode listens on the node's loopback, where a registry needs no TLS.
@@ -204,111 +292,4 @@ func podRegistry(s podSpace, c *harness.Cluster) string {
 	s.check(err)
 	s.check(remote.Write(tag, image))
 	return listener.Addr().String() + "/team/app:1"
-}
-
-// podTraces lists all that pods have on the node.
-func podTraces(c *harness.Cluster) string {
-	return c.OnNode(podNode, "sh", "-c", `
-		cd /run/skiff/agent
-		find bundles runtime sandboxes pods /var/lib/skiff/agent/containers /var/lib/skiff/agent/pods /var/lib/kubelet/pods /var/log/pods /var/log/containers -mindepth 1 -maxdepth 1
-		find /sys/fs/cgroup -type d -path '*/skiff-pods/*pod*' -prune
-		grep -e /run/skiff/agent/ -e /var/lib/kubelet/ /proc/self/mountinfo
-		ip -o link show type veth | grep -v eth0
-		grep -lsx -e conmon -e crun -e hello -e sleep /proc/[0-9]*/comm
-		true`)
-}
-
-func podAwaitNoTraces(s podSpace, c *harness.Cluster) {
-	s.Helper()
-	s.eventually(func() error {
-		if traces := podTraces(c); traces != "" {
-			return fmt.Errorf("left on the node:\n%s", traces)
-		}
-		return nil
-	})
-}
-
-func TestPodsOutliveTheAgent(t *testing.T) {
-	t.Parallel()
-	c := harness.Up(t, 1)
-	s := newPodSpace(t, c.Config)
-	s.putConfigMap("settings", map[string]string{"a": "before"})
-	before := s.start("server", `
-volumes: [{name: v, configMap: {name: settings}}]
-initContainers: [{name: init, args: ["true"]}]
-containers: [{readinessProbe: {httpGet: {port: 8080}, periodSeconds: 3600}, volumeMounts: [{name: v, mountPath: /v}]}]`)
-	s.start("ends", `{restartPolicy: Never, containers: [{command: [sh, -c, "trap 'exit 9' USR1; touch /tmp/go; sleep 3600 & wait", unattended]}]}`)
-	s.awaitShell("ends", "ls /tmp", "go")
-	s.start("deleted", `{volumes: [{name: v, emptyDir: {medium: Memory}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`)
-	s.contains("traces", podTraces(c), "/cgroup/", "/comm", "/var/log/containers/", "sandboxes/", "link/ether")
-
-	// All this happens while no agent is looking.
-	s.check(syscall.Kill(c.Daemon(podNode, "agent"), syscall.SIGSTOP))
-	s.putConfigMap("settings", map[string]string{"a": "after"})
-	s.check(s.pods().Delete(t.Context(), "deleted", *metav1.NewDeleteOptions(0)))
-	for pid, line := range harness.Processes() {
-		if strings.HasSuffix(line, " unattended") {
-			s.check(syscall.Kill(pid, syscall.SIGUSR1))
-		}
-	}
-	c.Crash(podNode, "agent")
-
-	s.equal("exit code", fmt.Sprint(podMain(s.await("ends", podEnded)).State.Terminated.ExitCode), "9")
-	s.awaitShell("server", "cat /v/a", "after")
-	s.equal("version of the pod that was left alone", s.await("server", harness.PodReady).ResourceVersion, before.ResourceVersion)
-	s.contains("log", s.log("server", corev1.PodLogOptions{}), "listening")
-	s.remove("server")
-	s.remove("ends")
-	podAwaitNoTraces(s, c)
-}
-
-func TestPodChurnWithCrashesRunsEachOnce(t *testing.T) {
-	t.Parallel()
-	c := harness.Up(t, 1)
-	s := newPodSpace(t, c.Config)
-	dir, random := s.hostDir(), rand.New(rand.NewPCG(1, 2))
-	var jobs []string
-	for round := range 8 {
-		for i := range 4 {
-			job := fmt.Sprintf("job-%d-%d", round, i)
-			jobs = append(jobs, job)
-			s.create(job, `
-restartPolicy: Never
-volumes: [{name: v, hostPath: {path: `+dir+`}}]
-initContainers: [{name: init, args: ["echo init >>/v/runs"], volumeMounts: &v [{name: v, mountPath: /v, subPath: `+job+`}]}]
-containers: [{args: ["echo main >>/v/runs"], volumeMounts: *v}]`)
-			s.create(fmt.Sprintf("server-%d-%d", round, i), `containers: [{}]`)
-			if round > 0 {
-				s.check(s.pods().Delete(t.Context(), fmt.Sprintf("server-%d-%d", round-1, i), *metav1.NewDeleteOptions(int64(i % 2))))
-			}
-		}
-		<-time.After(time.Duration(random.IntN(150)) * time.Millisecond)
-		c.Crash(podNode, "agent")
-	}
-	for _, job := range jobs {
-		pod := s.await(job, podEnded)
-		s.equal(job, fmt.Sprint(pod.Status.Phase, " ", s.readFile(filepath.Join(dir, job, "runs"))), "Succeeded init\nmain\n")
-	}
-	s.check(s.pods().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
-	podAwaitNoTraces(s, c)
-}
-
-func TestPodsResumeAfterDown(t *testing.T) {
-	t.Parallel()
-	c := harness.Up(t, 1)
-	s := newPodSpace(t, c.Config)
-	s.start("server", `
-volumes: [{name: v, emptyDir: {}}]
-initContainers: [{name: init, args: ["echo init >>/v/story"], volumeMounts: &v [{name: v, mountPath: /v}]}]
-containers: [{volumeMounts: *v, lifecycle: {preStop: {exec: {command: [sh, -c, "echo stop >>/v/story"]}}}}]`)
-	s.start("interrupted", `{restartPolicy: Never, containers: [{}]}`)
-	s.output("finished", `containers: [{args: [echo done]}]`)
-	c.Skiff("down")
-	c.Up()
-
-	s.await("server", func(pod *corev1.Pod) bool { return podRestarted(1)(pod) && harness.PodReady(pod) })
-	s.equal("story", s.shell("server", "cat /v/story"), "init\nstop\ninit\n")
-	pod := s.await("interrupted", podEnded)
-	s.equal("the pod that was to run once", fmt.Sprint(pod.Status.Phase, " ", podMain(pod).RestartCount), "Failed 0")
-	s.equal("the finished pod", string(s.await("finished", podEnded).Status.Phase)+" "+s.log("finished", corev1.PodLogOptions{}), "Succeeded done\n")
 }

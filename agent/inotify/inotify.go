@@ -1,4 +1,8 @@
-package logs
+// Package inotify tells of changes to files.
+//
+// The agent shares one inotify instance, of which a user may have few. Unlike
+// fsnotify it takes an event mask, so that logging does not wake an idle agent.
+package inotify
 
 import (
 	"encoding/binary"
@@ -11,8 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// notifier shares one inotify instance, of which a user may have few. Unlike
-// fsnotify it takes an event mask, so that logging does not wake an idle agent.
 type notifier struct {
 	fd        int
 	mu        sync.Mutex
@@ -22,16 +24,16 @@ type notifier struct {
 var sharedNotifier = sync.OnceValues(func() (*notifier, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
-		return nil, fmt.Errorf("watch logs: %w; raise the sysctl fs.inotify.max_user_instances", err)
+		return nil, fmt.Errorf("watch files: %w; raise the sysctl fs.inotify.max_user_instances", err)
 	}
 	n := &notifier{fd: fd, listeners: map[int32]map[*func()]bool{}}
 	go n.dispatch(os.NewFile(uintptr(fd), "inotify"))
 	return n, nil
 })
 
-// notify calls listener on each event of the mask, until stop. Directories are
-// always watched with one mask, and files with another.
-func notify(path string, mask uint32, listener func()) (stop func(), err error) {
+// Watch calls listener after events of the mask, until stop. All who watch one
+// file must give the same mask.
+func Watch(path string, mask uint32, listener func()) (stop func(), err error) {
 	n, err := sharedNotifier()
 	if err != nil {
 		return nil, err

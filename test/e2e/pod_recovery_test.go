@@ -1,0 +1,125 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skiff/test/harness"
+)
+
+// podTraces lists all that pods have on the node.
+func podTraces(c *harness.Cluster) string {
+	return c.OnNode(podNode, "sh", "-c", `
+		cd /run/skiff/agent
+		find bundles runtime sandboxes pods /var/lib/skiff/agent/containers /var/lib/skiff/agent/pods /var/lib/kubelet/pods /var/log/pods /var/log/containers -mindepth 1 -maxdepth 1
+		find /sys/fs/cgroup -type d -path '*/skiff-pods/*pod*' -prune
+		grep -e /run/skiff/agent/ -e /var/lib/kubelet/ /proc/self/mountinfo
+		ip -o link show type veth | grep -v eth0
+		grep -lsx -e conmon -e crun -e hello -e sleep /proc/[0-9]*/comm
+		true`)
+}
+
+func podAwaitNoTraces(s podSpace, c *harness.Cluster) {
+	s.Helper()
+	s.eventually(func() error {
+		if traces := podTraces(c); traces != "" {
+			return fmt.Errorf("left on the node:\n%s", traces)
+		}
+		return nil
+	})
+}
+
+func TestPodsOutliveTheAgent(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	s.putConfigMap("settings", map[string]string{"a": "before"})
+	before := s.start("server", `
+volumes: [{name: v, configMap: {name: settings}}]
+initContainers: [{name: init, args: ["true"]}]
+containers: [{readinessProbe: {httpGet: {port: 8080}, periodSeconds: 3600}, volumeMounts: [{name: v, mountPath: /v}]}]`)
+	s.start("ends", `{restartPolicy: Never, containers: [{command: [sh, -c, "trap 'exit 9' USR1; touch /tmp/go; sleep 3600 & wait", unattended]}]}`)
+	s.awaitShell("ends", "ls /tmp", "go")
+	s.start("deleted", `{volumes: [{name: v, emptyDir: {medium: Memory}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`)
+	s.contains("traces", podTraces(c), "/cgroup/", "/comm", "/var/log/containers/", "sandboxes/", "link/ether")
+
+	// All this happens while no agent is looking.
+	s.check(syscall.Kill(c.Daemon(podNode, "agent"), syscall.SIGSTOP))
+	s.putConfigMap("settings", map[string]string{"a": "after"})
+	s.check(s.pods().Delete(t.Context(), "deleted", *metav1.NewDeleteOptions(0)))
+	for pid, line := range harness.Processes() {
+		if strings.HasSuffix(line, " unattended") {
+			s.check(syscall.Kill(pid, syscall.SIGUSR1))
+		}
+	}
+	c.Crash(podNode, "agent")
+
+	s.equal("exit code", fmt.Sprint(podMain(s.await("ends", podEnded)).State.Terminated.ExitCode), "9")
+	s.awaitShell("server", "cat /v/a", "after")
+	s.equal("version of the pod that was left alone", s.await("server", harness.PodReady).ResourceVersion, before.ResourceVersion)
+	s.contains("log", s.log("server", corev1.PodLogOptions{}), "listening")
+	s.remove("server")
+	s.remove("ends")
+	podAwaitNoTraces(s, c)
+}
+
+func TestPodChurnWithCrashesRunsEachOnce(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	dir, random := s.hostDir(), rand.New(rand.NewPCG(1, 2))
+	var jobs []string
+	for round := range 8 {
+		for i := range 4 {
+			job := fmt.Sprintf("job-%d-%d", round, i)
+			jobs = append(jobs, job)
+			s.create(job, `
+restartPolicy: Never
+volumes: [{name: v, hostPath: {path: `+dir+`}}]
+initContainers: [{name: init, args: ["echo init >>/v/runs"], volumeMounts: &v [{name: v, mountPath: /v, subPath: `+job+`}]}]
+containers: [{args: ["echo main >>/v/runs"], volumeMounts: *v}]`)
+			s.create(fmt.Sprintf("server-%d-%d", round, i), `containers: [{}]`)
+			if round > 0 {
+				s.check(s.pods().Delete(t.Context(), fmt.Sprintf("server-%d-%d", round-1, i), *metav1.NewDeleteOptions(int64(i % 2))))
+			}
+		}
+		<-time.After(time.Duration(random.IntN(150)) * time.Millisecond)
+		c.Crash(podNode, "agent")
+	}
+	for _, job := range jobs {
+		pod := s.await(job, podEnded)
+		s.equal(job, fmt.Sprint(pod.Status.Phase, " ", s.readFile(filepath.Join(dir, job, "runs"))), "Succeeded init\nmain\n")
+	}
+	s.check(s.pods().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	podAwaitNoTraces(s, c)
+}
+
+func TestPodsResumeAfterDown(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	s.start("server", `
+volumes: [{name: v, emptyDir: {}}]
+initContainers: [{name: init, args: ["echo init >>/v/story"], volumeMounts: &v [{name: v, mountPath: /v}]}]
+containers: [{volumeMounts: *v, lifecycle: {preStop: {exec: {command: [sh, -c, "echo stop >>/v/story"]}}}}]`)
+	s.start("interrupted", `{restartPolicy: Never, containers: [{}]}`)
+	s.output("finished", `containers: [{args: [echo done]}]`)
+	c.Skiff("down")
+	c.Up()
+
+	s.await("server", func(pod *corev1.Pod) bool { return podRestarted(1)(pod) && harness.PodReady(pod) })
+	s.equal("story", s.shell("server", "cat /v/story"), "init\nstop\ninit\n")
+	pod := s.await("interrupted", podEnded)
+	s.equal("the pod that was to run once", fmt.Sprint(pod.Status.Phase, " ", podMain(pod).RestartCount), "Failed 0")
+	s.equal("the finished pod", string(s.await("finished", podEnded).Status.Phase)+" "+s.log("finished", corev1.PodLogOptions{}), "Succeeded done\n")
+}
