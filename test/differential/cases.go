@@ -36,7 +36,7 @@ func outsideStatus(sites []site) []site { return slices.DeleteFunc(slices.Clone(
 func (s *session) someMutations(m *manifest, purpose string) []mutation {
 	r := random(s.seed, m.label+purpose)
 	present, near := outsideStatus(sites(m.resource.schema, m.object, 0)), outsideStatus(sites(m.resource.schema, m.object, 1))
-	return mutations(r, append(pick(r, present, s.mutations-s.mutations/4), pick(r, near, s.mutations/4)...), 1)
+	return mutations(s.seed, m.label+purpose, append(pick(r, present, s.mutations-s.mutations/4), pick(r, near, s.mutations/4)...), 1)
 }
 
 // creates are the cases that need nothing stored.
@@ -46,7 +46,7 @@ func (s *session) creates(m *manifest) []trial {
 	}
 	suite, mutated, changes := manifestSuite, mutationSuite, s.someMutations(m, "create")
 	if m.isSample {
-		suite, mutated, changes = sampleSuite, generatedSuite, mutations(random(s.seed, m.label), outsideStatus(m.fields), s.values)
+		suite, mutated, changes = sampleSuite, generatedSuite, mutations(s.seed, m.label, outsideStatus(m.fields), s.values)
 	}
 	strict, table := m.create(m.object), m.create(m.object)
 	strict.path += "&fieldValidation=Strict"
@@ -139,14 +139,14 @@ func (s *session) changes(m *manifest) (trials []trial) {
 		mutate(updateSuite, "", s.someMutations(m, "update"))
 		return trials
 	}
-	r := random(s.seed, m.label+"update")
 	trials = append(trials, m.update(suite, "without a version", "", "", func(stored object) object {
 		return replaced(stored, path{"metadata", "resourceVersion"}, nil)
 	}), m.read(suite, "delete", request{method: http.MethodDelete, path: m.resource.item(m.object) + dryRun}))
 	// Deep in what the sample lacks, an update meets only the rules that a create has met.
 	near := slices.DeleteFunc(outsideStatus(m.fields), func(s site) bool { return s.missing > 1 })
-	mutate(changeSuite, "", mutations(r, near, s.values))
+	mutate(changeSuite, "", mutations(s.seed, m.label+"update", near, s.values))
 	ofStatus := slices.DeleteFunc(slices.Clone(m.fields), func(s site) bool { return !inStatus(s) })
+	outer := slices.DeleteFunc(slices.Clone(near), func(s site) bool { return len(s.path) > 2 })
 	for _, subresource := range m.resource.subresources {
 		switch subresource {
 		case "scale":
@@ -154,11 +154,11 @@ func (s *session) changes(m *manifest) (trials []trial) {
 		case "status", "approval":
 			withStatus := func(stored object) object { return replaced(stored, path{"status"}, m.object["status"]) }
 			trials = append(trials, m.update(suite, "to the sample's", subresource, "", withStatus), m.update(tableSuite, "to the sample's", subresource, asTable, withStatus))
-			mutate(changeSuite, subresource, mutations(r, slices.Concat(ofStatus, pick(r, near, s.mutations)), s.values))
+			mutate(changeSuite, subresource, mutations(s.seed, m.label+subresource, slices.Concat(ofStatus, outer), s.values))
 		default:
-			mutate(changeSuite, subresource, mutations(r, slices.DeleteFunc(slices.Clone(m.fields), func(s site) bool {
-				return !strings.Contains(strings.ToLower(s.path.String()), strings.NewReplacer("resize", "containers[0].res").Replace(subresource))
-			}), s.values))
+			about := map[string]string{"resize": "ontainers[0].res", "ephemeralcontainers": "ephemeralContainers"}[subresource]
+			own := slices.DeleteFunc(outsideStatus(m.fields), func(s site) bool { return s.missing > 3 || !strings.Contains(s.path.String(), about) })
+			mutate(changeSuite, subresource, mutations(s.seed, m.label+subresource, slices.Concat(own, outer), s.values))
 		}
 	}
 	return trials

@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -14,11 +15,11 @@ import (
 
 type options struct {
 	reference, skiff  string
-	manifests, record string
+	manifests         string
 	kinds, suites     *regexp.Regexp
 	seed              uint64
 	mutations, values int
-	examples          int
+	depth, examples   int
 	warnings          bool
 }
 
@@ -33,14 +34,14 @@ func parseOptions(args []string) (options, error) {
 	}
 	flags := flag.NewFlagSet("differential", flag.ContinueOnError)
 	flags.StringVar(&o.reference, "reference", "", "kubeconfig of the Kubernetes cluster to compare with")
-	flags.StringVar(&o.skiff, "skiff", "", "kubeconfig of the Skiff cluster")
+	flags.StringVar(&o.skiff, "skiff", "", "kubeconfig of the Skiff cluster (default: a master started for the run)")
 	flags.StringVar(&o.manifests, "manifests", "", "folder of YAML and JSON manifests, searched recursively")
-	flags.StringVar(&o.record, "record", "", "write the reference's answers to this file, for the regression test")
 	flags.Func("kinds", "regular expression for the kinds to try (default all)", pattern(&o.kinds))
 	flags.Func("suites", "regular expression for the suites to run (default all)", pattern(&o.suites))
 	flags.Uint64Var(&o.seed, "seed", 1, "seed for the choice of fields and values")
 	flags.IntVar(&o.mutations, "mutations", 8, "mutations, and as many updates, of each manifest")
 	flags.IntVar(&o.values, "values", 1, "values to try in each field of each kind")
+	flags.IntVar(&o.depth, "depth", 20, "how many levels to go into what the samples lack")
 	flags.IntVar(&o.examples, "examples", 1, "cases to show for each distinct difference")
 	flags.BoolVar(&o.warnings, "warnings", false, "also compare whether an answer carries warnings")
 	return o, flags.Parse(args)
@@ -53,13 +54,20 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, args []string, out io.Writer) error {
+func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	o, err := parseOptions(args)
 	if err != nil {
 		return err
 	}
-	if o.reference == "" || o.skiff == "" {
-		return fmt.Errorf("both -reference and -skiff must name a kubeconfig")
+	if o.reference == "" {
+		return errors.New("-reference must name the kubeconfig of a Kubernetes cluster that you can throw away")
+	}
+	if o.skiff == "" {
+		var stop func() error
+		if o.skiff, stop, err = startMaster(ctx); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, stop()) }()
 	}
 	reference, err := connect(o.reference)
 	if err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"hash/fnv"
@@ -90,19 +91,18 @@ func isServers(parent site, name string) bool {
 var index = regexp.MustCompile(`\[\d+\]`)
 
 // everyField picks one site for each field of a kind, among those that the samples come closest to.
-func everyField(r *rand.Rand, samples [][]site) [][]site {
-	type choice struct{ sample, site, ties int }
+func everyField(seed uint64, samples [][]site) [][]site {
+	type choice struct {
+		site
+		sample int
+		lot    uint64
+	}
 	best := map[string]choice{}
 	for i, sample := range samples {
-		for j, s := range sample {
+		for _, s := range sample {
 			field := index.ReplaceAllString(s.path.String(), "[]")
-			c, found := best[field]
-			if !found || s.missing < samples[c.sample][c.site].missing {
-				best[field] = choice{i, j, 1}
-			} else if s.missing == samples[c.sample][c.site].missing {
-				if c.ties++; r.IntN(c.ties) == 0 {
-					c.sample, c.site = i, j
-				}
+			c := choice{s, i, random(seed, fmt.Sprint(i, s.path)).Uint64()}
+			if rival, found := best[field]; !found || cmp.Or(cmp.Compare(c.missing, rival.missing), cmp.Compare(c.lot, rival.lot)) < 0 {
 				best[field] = c
 			}
 		}
@@ -110,19 +110,19 @@ func everyField(r *rand.Rand, samples [][]site) [][]site {
 	chosen := make([][]site, len(samples))
 	for _, field := range sortedKeys(best) {
 		c := best[field]
-		chosen[c.sample] = append(chosen[c.sample], samples[c.sample][c.site])
+		chosen[c.sample] = append(chosen[c.sample], c.site)
 	}
 	return chosen
 }
 
-// mutations tries up to count values at each site.
-func mutations(r *rand.Rand, sites []site, count int) (all []mutation) {
+// mutations tries up to count values at each site. What it picks for one does not depend on the others.
+func mutations(seed uint64, label string, sites []site, count int) (all []mutation) {
 	for _, s := range sites {
 		values := candidates(s.schema, s.value)
 		if s.value != nil {
 			values = append(values, nil)
 		}
-		for _, value := range pick(r, values, count) {
+		for _, value := range pick(random(seed, label+s.path.String()), values, count) {
 			all = append(all, mutation{s.path, value})
 		}
 	}

@@ -12,6 +12,12 @@ import (
 	"time"
 )
 
+// The facts that are not paths in an object.
+const (
+	codeFact   = "HTTP code"
+	reasonFact = "Status reason"
+)
+
 // outcome is an answer without what two correct servers may disagree on.
 type outcome struct {
 	// facts maps each path in the answer to its value.
@@ -33,9 +39,9 @@ var (
 )
 
 func settle(a answer, withWarnings bool) outcome {
-	o := outcome{facts: map[string]string{"code": fmt.Sprint(a.code)}}
+	o := outcome{facts: map[string]string{codeFact: fmt.Sprint(a.code)}}
 	if !a.ok() {
-		o.message, o.facts["reason"] = find[string](a.body, "message"), find[string](a.body, "reason")
+		o.message, o.facts[reasonFact] = find[string](a.body, "message"), find[string](a.body, "reason")
 		for _, cause := range find[[]any](a.body, "details", "causes") {
 			o.facts["cause "+tokenVolume.ReplaceAllString(find[string](cause, "field"), "TOKEN")+" "+find[string](cause, "reason")] = "given"
 		}
@@ -115,8 +121,8 @@ func (o outcome) summary() string {
 			causes += strings.Replace(cause, " FieldValue", ":", 1)
 		}
 	}
-	if reason, refused := o.facts["reason"]; refused {
-		return o.facts["code"] + cmp.Or(causes, " "+reason)
+	if reason, refused := o.facts[reasonFact]; refused {
+		return o.facts[codeFact] + cmp.Or(causes, " "+reason)
 	}
-	return fmt.Sprintf("%s %x", o.facts["code"], digest.Sum(nil)[:6])
+	return fmt.Sprintf("%s %x", o.facts[codeFact], digest.Sum(nil)[:6])
 }

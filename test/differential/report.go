@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,10 +29,9 @@ type score struct{ cases, accepted, agreed int }
 // report tallies the verdicts, and groups the cases that differ in the same way.
 type report struct {
 	options
-	mutex    sync.Mutex
-	scores   map[string]score
-	groups   map[string][]string
-	recorded []string
+	mutex  sync.Mutex
+	scores map[string]score
+	groups map[string][]string
 }
 
 func newReport(o options) *report {
@@ -47,12 +45,11 @@ func (r *report) add(suite, name string, outcomes []outcome) {
 	defer r.mutex.Unlock()
 	s := r.scores[suite]
 	s.cases++
-	if reference.facts["reason"] == "" {
+	if reference.facts[reasonFact] == "" {
 		s.accepted++
 	}
 	if len(paths) == 0 {
 		s.agreed++
-		r.recorded = append(r.recorded, suite+": "+name+"\t"+reference.summary()+"\n")
 	} else {
 		signature, detail := describe(paths, reference, skiff)
 		r.groups[signature] = append(r.groups[signature], "  "+suite+": "+name+"\n"+detail)
@@ -61,7 +58,7 @@ func (r *report) add(suite, name string, outcomes []outcome) {
 }
 
 func describe(paths []string, reference, skiff outcome) (signature, detail string) {
-	if reference.facts["code"] != skiff.facts["code"] {
+	if reference.facts[codeFact] != skiff.facts[codeFact] {
 		signature = fmt.Sprintf("reference %.120s, Skiff %.120s", refusal(reference), refusal(skiff))
 		paths = nil
 	}
@@ -81,8 +78,8 @@ func describe(paths []string, reference, skiff outcome) (signature, detail strin
 var inTemplate = regexp.MustCompile(`(spec\.)?(jobTemplate\.spec\.)?template\.spec\.`)
 
 func refusal(o outcome) string {
-	if o.facts["reason"] == "" {
-		return o.facts["code"]
+	if o.facts[reasonFact] == "" {
+		return o.facts[codeFact]
 	}
 	return o.summary()
 }
@@ -103,10 +100,6 @@ func (r *report) finish(out io.Writer) error {
 		if s.agreed*100 < s.cases*99 || suite == manifestSuite && s.agreed < s.cases {
 			failures = append(failures, fmt.Errorf("too many differences in %s", suite))
 		}
-	}
-	if r.record != "" {
-		slices.Sort(r.recorded)
-		failures = append(failures, os.WriteFile(r.record, []byte(strings.Join(slices.Compact(r.recorded), "")), 0o644))
 	}
 	return errors.Join(append(failures, table.Flush())...)
 }

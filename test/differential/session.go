@@ -129,8 +129,8 @@ func (s *session) resolve(ctx context.Context, manifests []*manifest) (known []*
 		for i, m := range samples {
 			all[i] = sites(r.schema, m.object, 20)
 		}
-		for i, fields := range everyField(random(s.seed, r.prefix+r.plural), all) {
-			samples[i].fields = fields
+		for i, fields := range everyField(s.seed, all) {
+			samples[i].fields = slices.DeleteFunc(fields, func(field site) bool { return field.missing > s.depth })
 		}
 	}
 	return known, nil
