@@ -2,14 +2,18 @@ package nodeapi
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes/scheme"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/conversion"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
 	"skiff/agent/cri"
@@ -17,8 +21,8 @@ import (
 )
 
 func (s *Server) logs(w http.ResponseWriter, r *http.Request) error {
-	var query corev1.PodLogOptions
-	if err := scheme.ParameterCodec.DecodeParameters(r.URL.Query(), corev1.SchemeGroupVersion, &query); err != nil {
+	query, err := parseLogQuery(r.URL.Query())
+	if err != nil {
 		return statusError{err, http.StatusBadRequest}
 	}
 	options, err := logOptions(query)
@@ -42,6 +46,30 @@ func (s *Server) logs(w http.ResponseWriter, r *http.Request) error {
 			slog.Warn("send log", "path", run.LogPath, "error", err)
 		}
 		panic(http.ErrAbortHandler) // so that the client does not take a part for the whole
+	}
+	return nil
+}
+
+func parseLogQuery(values url.Values) (query corev1.PodLogOptions, err error) {
+	err = errors.Join(
+		parameter(values, "follow", &query.Follow, runtime.Convert_Slice_string_To_bool),
+		parameter(values, "previous", &query.Previous, runtime.Convert_Slice_string_To_bool),
+		parameter(values, "timestamps", &query.Timestamps, runtime.Convert_Slice_string_To_bool),
+		parameter(values, "tailLines", &query.TailLines, runtime.Convert_Slice_string_To_Pointer_int64),
+		parameter(values, "limitBytes", &query.LimitBytes, runtime.Convert_Slice_string_To_Pointer_int64),
+		parameter(values, "sinceSeconds", &query.SinceSeconds, runtime.Convert_Slice_string_To_Pointer_int64),
+		parameter(values, "sinceTime", &query.SinceTime, metav1.Convert_Slice_string_To_Pointer_v1_Time))
+	if values.Has("stream") {
+		query.Stream = new(values.Get("stream"))
+	}
+	return query, err
+}
+
+func parameter[T any](values url.Values, name string, into *T, convert func(*[]string, *T, conversion.Scope) error) error {
+	if given := values[name]; len(given) > 0 {
+		if err := convert(&given, into, nil); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
 	}
 	return nil
 }

@@ -83,7 +83,7 @@ containers: [{args: ["hostname; cat /etc/hostname /etc/hosts /etc/resolv.conf"]}
 	"host-namespaces": func(s podSpace) {
 		pod := s.start("p", `{hostNetwork: true, hostPID: true, hostIPC: true, containers: [{args: ["IDLE"]}]}`)
 		s.equal("address", pod.Status.PodIP, pod.Status.HostIP)
-		s.contains("view", s.shell("p", "ip -o address; ps -o args; cat /etc/hosts"), pod.Status.HostIP+"/", "kubeconfig", "(host network)")
+		s.contains("view", s.shell("p", "ip -o address; ps -o args; cat /etc/hosts"), pod.Status.HostIP+"/", " --config", "(host network)")
 		s.remove("p")
 	},
 	"users-and-groups": func(s podSpace) {
