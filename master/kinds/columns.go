@@ -45,6 +45,12 @@ func (c Column[T]) narrow() Column[T] {
 	return c
 }
 
+// naming marks a column that holds a name.
+func (c Column[T]) naming() Column[T] {
+	c.Format = "name"
+	return c
+}
+
 // as announces another type than the cells have, where upstream does.
 func (c Column[T]) as(announced string) Column[T] {
 	c.Type = announced
@@ -52,9 +58,7 @@ func (c Column[T]) as(announced string) Column[T] {
 }
 
 func nameColumn[T Object]() Column[T] {
-	c := column("Name", "The object's name.", func(obj T) string { return obj.GetName() })
-	c.Format = "name"
-	return c
+	return column("Name", "The object's name.", func(obj T) string { return obj.GetName() }).naming()
 }
 
 func ageColumn[T Object]() Column[T] {

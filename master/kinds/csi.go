@@ -32,6 +32,7 @@ func csiTraits(resource string) Traits {
 var CSIDrivers = declare(Declaration[*csiDriver]{
 	Traits:        csiTraits("csidrivers"),
 	Default:       defaultCSIDriver,
+	PrepareCreate: func(d *csiDriver) { d.Generation = 0 }, // upstream counts from zero here
 	NewGeneration: func(d, old *csiDriver) bool { return !check.Same(&d.Spec, &old.Spec) },
 	Validate:      rules(validateCSIDriver),
 	ValidateUpdate: stillValid(validateCSIDriver, func(root check.At, d, old *csiDriver) {
@@ -93,7 +94,7 @@ var VolumeAttachments = declare(Declaration[*attachment]{
 	ValidateUpdate: stillValid(validateAttachment, func(root check.At, a, old *attachment) { root.Field("spec").Immutable(a.Spec, old.Spec) }),
 	Status:         &Status[*attachment]{Prepare: keepMetadata[*attachment], Validate: stillValid(validateAttachmentStatus)},
 	Columns: table(
-		column("Attacher", "The driver.", func(a *attachment) string { return a.Spec.Attacher }),
+		column("Attacher", "The driver.", func(a *attachment) string { return a.Spec.Attacher }).naming(),
 		column("PV", "The volume.", func(a *attachment) string { return ptr.Deref(a.Spec.Source.PersistentVolumeName, "") }),
 		column("Node", "The node.", func(a *attachment) string { return a.Spec.NodeName }),
 		column("Attached", "Whether it is attached.", func(a *attachment) bool { return a.Status.Attached }),

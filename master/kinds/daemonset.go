@@ -65,6 +65,7 @@ func setTemplateGeneration(d *daemonSet, generation int64) {
 }
 
 func defaultDaemonSet(d *daemonSet) {
+	setTemplateGeneration(d, templateGeneration(d))
 	strategy := &d.Spec.UpdateStrategy
 	fill.Zero(&strategy.Type, appsv1.RollingUpdateDaemonSetStrategyType)
 	if strategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {

@@ -56,6 +56,8 @@ type Declaration[T Object] struct {
 	ValidName apivalidation.ValidateNameFunc
 	// Default fills in unset fields. It runs on every write and is idempotent.
 	Default func(obj T)
+	// Restore puts back, in an object decoded from storage, what protobuf does not keep.
+	Restore func(obj T)
 	// PrepareCreate sets what the server owns. With Status, the status is already cleared.
 	PrepareCreate func(obj T)
 	// PrepareUpdate carries over what the server owns. With Status, the status is

@@ -29,7 +29,7 @@ type definition = apiextensionsv1.CustomResourceDefinition
 var CustomResourceDefinitions = declare(Declaration[*definition]{
 	Traits: Traits{
 		Resource:   apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions"),
-		ShortNames: []string{"crd", "crds"}, Categories: inExtensions, UpdateNeedsVersion: true,
+		ShortNames: []string{"crd", "crds"}, Categories: inExtensions, UpdateNeedsVersion: true, ReturnDeleted: true,
 	},
 	Default:       apiextensionsv1.SetObjectDefaults_CustomResourceDefinition,
 	PrepareCreate: recordStorageVersion,

@@ -76,6 +76,7 @@ func erase[T Object](d Declaration[T]) Declaration[Object] {
 		Traits:         d.Traits,
 		ValidName:      d.ValidName,
 		Default:        eraseEdit(d.Default),
+		Restore:        eraseEdit(d.Restore),
 		PrepareCreate:  eraseEdit(d.PrepareCreate),
 		PrepareUpdate:  eraseCarry(d.PrepareUpdate),
 		NewGeneration:  eraseCompare(d.NewGeneration),

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
 
@@ -109,7 +108,7 @@ func nodeWarnings(node, _ *corev1.Node) []string {
 		advice.Add(spec.Child("externalID"), "this field is deprecated, and is unused by Kubernetes")
 	}
 	for i, cidr := range node.Spec.PodCIDRs {
-		advice = append(advice, validation.GetWarningsForCIDR(spec.Child("podCIDRs").Index(i), cidr)...)
+		advice.CIDR(spec.Child("podCIDRs").Index(i), cidr)
 	}
 	return advice
 }

@@ -46,9 +46,6 @@ var ReplicaSets = declare(Declaration[*appsv1.ReplicaSet]{
 		containersColumn(replicaSetPod), imagesColumn(replicaSetPod),
 		selectorColumn(func(rs *appsv1.ReplicaSet) *metav1.LabelSelector { return rs.Spec.Selector }),
 	),
-	Fields: map[string]func(*appsv1.ReplicaSet) string{
-		"status.replicas": func(rs *appsv1.ReplicaSet) string { return decimal(rs.Status.Replicas) },
-	},
 })
 
 func replicaSetPod(rs *appsv1.ReplicaSet) *corev1.PodSpec { return &rs.Spec.Template.Spec }

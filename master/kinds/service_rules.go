@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
@@ -215,14 +214,14 @@ func serviceWarnings(s, _ *corev1.Service) []string {
 	ignored("externalIPs", !hasClusterIP(spec) && len(spec.ExternalIPs) > 0, "when spec.type is ExternalName")
 	ignored("externalName", hasClusterIP(spec) && spec.ExternalName != "", "unless spec.type is ExternalName")
 	for i, address := range spec.ClusterIPs {
-		advice = append(advice, validation.GetWarningsForIP(path.Child("clusterIPs").Index(i), address)...)
+		advice.IP(path.Child("clusterIPs").Index(i), address)
 	}
 	for i, address := range spec.ExternalIPs {
-		advice = append(advice, validation.GetWarningsForIP(path.Child("externalIPs").Index(i), address)...)
+		advice.IP(path.Child("externalIPs").Index(i), address)
 	}
-	advice = append(advice, validation.GetWarningsForIP(path.Child("loadBalancerIP"), spec.LoadBalancerIP)...)
+	advice.IP(path.Child("loadBalancerIP"), spec.LoadBalancerIP)
 	for i, cidr := range spec.LoadBalancerSourceRanges {
-		advice = append(advice, validation.GetWarningsForCIDR(path.Child("loadBalancerSourceRanges").Index(i), cidr)...)
+		advice.CIDR(path.Child("loadBalancerSourceRanges").Index(i), cidr)
 	}
 	return advice
 }

@@ -29,6 +29,7 @@ var StatefulSets = declare(Declaration[*statefulSet]{
 	},
 	ValidName:     apivalidation.NameIsDNSLabel,
 	Default:       defaultStatefulSet,
+	Restore:       typeClaimTemplates,
 	NewGeneration: func(s, old *statefulSet) bool { return !check.Same(&s.Spec, &old.Spec) },
 	Validate: rules(func(root check.At, s *statefulSet) {
 		validateStatefulSet(root, s)
@@ -88,7 +89,13 @@ func defaultStatefulSet(s *statefulSet) {
 	podspec.Default(&spec.Template.Spec)
 	for i := range spec.VolumeClaimTemplates {
 		defaultClaim(&spec.VolumeClaimTemplates[i])
-		fill.Set(&spec.VolumeClaimTemplates[i].TypeMeta, metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"})
+	}
+	typeClaimTemplates(s)
+}
+
+func typeClaimTemplates(s *statefulSet) {
+	for i := range s.Spec.VolumeClaimTemplates {
+		fill.Set(&s.Spec.VolumeClaimTemplates[i].TypeMeta, metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"})
 	}
 }
 

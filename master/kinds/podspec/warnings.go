@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
 	"skiff/master/kinds/check"
@@ -42,6 +43,18 @@ type Advice []string
 // Add warns about the field at path.
 func (a *Advice) Add(path *field.Path, format string, args ...any) {
 	*a = append(*a, path.String()+": "+fmt.Sprintf(format, args...))
+}
+
+// IP warns about an ambiguous spelling, if value is an address at all.
+func (a *Advice) IP(path *field.Path, value string) {
+	if netutils.ParseIPSloppy(value) != nil {
+		*a = append(*a, validation.GetWarningsForIP(path, value)...)
+	}
+}
+
+// CIDR warns about an ambiguous spelling of a valid range.
+func (a *Advice) CIDR(path *field.Path, value string) {
+	*a = append(*a, validation.GetWarningsForCIDR(path, strings.TrimSpace(value))...)
 }
 
 // NodeLabel warns about a label that is deprecated.
@@ -178,7 +191,7 @@ func (a *Advice) references(path *field.Path, spec *corev1.PodSpec) {
 		if !addresses.Add(alias.IP) {
 			a.Add(path, "duplicate ip %q", alias.IP)
 		}
-		*a = append(*a, validation.GetWarningsForIP(path, alias.IP)...)
+		a.IP(path, alias.IP)
 	}
 	for i, secret := range spec.ImagePullSecrets {
 		path := path.Child("imagePullSecrets").Index(i).Child("name")
@@ -190,7 +203,7 @@ func (a *Advice) references(path *field.Path, spec *corev1.PodSpec) {
 		}
 	}
 	for i := 0; spec.DNSConfig != nil && i < len(spec.DNSConfig.Nameservers); i++ {
-		*a = append(*a, validation.GetWarningsForIP(path.Child("dnsConfig", "nameservers").Index(i), spec.DNSConfig.Nameservers[i])...)
+		a.IP(path.Child("dnsConfig", "nameservers").Index(i), spec.DNSConfig.Nameservers[i])
 	}
 }
 
