@@ -6,19 +6,22 @@ import (
 	"sync/atomic"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"skiff/agent/machine"
 )
 
 const appArmorName = "skiff-default"
 
 // appArmorPolicy lets a container do as it likes with its own files and
 // processes, but not mount, trace others, or write to the kernel's settings.
+// Where the OCI runtime has a profile, a container's processes may carry that too.
 const appArmorPolicy = `profile ` + appArmorName + ` flags=(attach_disconnected,mediate_deleted) {
   file, network, unix, capability, umount,
   deny mount,
   signal receive,
-  signal send peer=` + appArmorName + `,
+  signal send peer={` + appArmorName + `,crun,runc},
   ptrace (readby, tracedby),
-  ptrace (read, trace) peer=` + appArmorName + `,
+  ptrace (read, trace) peer={` + appArmorName + `,crun,runc},
   deny /proc/* w,
   deny /proc/{acpi,bus,driver,fs,irq,scsi,sys}/** w,
   deny /proc/{kcore,sysrq-trigger} rwklx,
@@ -29,17 +32,17 @@ const appArmorPolicy = `profile ` + appArmorName + ` flags=(attach_disconnected,
 
 var appArmorLoaded atomic.Bool
 
-// appArmorProfile names the profile that a container asks for, or is empty.
+// appArmorProfile names the profile of a container, or is empty for none.
 func appArmorProfile(security *runtimeapi.LinuxContainerSecurityContext) (string, error) {
 	wanted := security.Apparmor
-	if wanted == nil || wanted.ProfileType != runtimeapi.SecurityProfile_RuntimeDefault || security.Privileged {
+	if wanted.GetProfileType() != runtimeapi.SecurityProfile_RuntimeDefault || security.Privileged || !machine.HasAppArmor() {
 		return wanted.GetLocalhostRef(), nil
 	}
 	if !appArmorLoaded.Load() {
 		parser := command("apparmor_parser", "--replace", "--skip-cache")
 		parser.Stdin = strings.NewReader(appArmorPolicy)
 		if output, err := parser.CombinedOutput(); err != nil {
-			return "", fmt.Errorf("load the default AppArmor profile, which takes the apparmor package: %w: %s", err, strings.TrimSpace(string(output)))
+			return "", fmt.Errorf("load the default AppArmor profile: %w: %s", err, strings.TrimSpace(string(output)))
 		}
 		appArmorLoaded.Store(true)
 	}

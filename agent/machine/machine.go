@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"runtime"
 	"strings"
 
@@ -129,4 +130,19 @@ func ResolvConf() (string, error) {
 		return "", nil
 	}
 	return string(text), err
+}
+
+// HasAppArmor reports whether profiles can be loaded and applied.
+func HasAppArmor() bool {
+	if _, err := os.Stat("/sys/kernel/security/apparmor"); err != nil {
+		return false
+	}
+	_, err := exec.LookPath("apparmor_parser")
+	return err == nil
+}
+
+// HasSELinux reports whether files and processes have labels that matter.
+func HasSELinux() bool {
+	_, err := os.Stat("/sys/fs/selinux/enforce")
+	return err == nil
 }

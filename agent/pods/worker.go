@@ -97,6 +97,7 @@ func (w *worker) podChanged(pod *corev1.Pod) {
 		w.wanted = pod
 		if !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) {
 			w.refresher.due = true
+			retryNow(known, func(o obstacle) bool { return o.reason == reasonConfig })
 		}
 		// A pull of the wrong image must not hold up the right one.
 		sameImage := func(a, b member) bool { return a.Image == b.Image || a.role == ephemeral }

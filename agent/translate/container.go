@@ -124,8 +124,7 @@ func effectiveSecurity(pod *corev1.Pod, container *corev1.Container) corev1.Secu
 	own.RunAsNonRoot = cmp.Or(own.RunAsNonRoot, shared.RunAsNonRoot)
 	own.SELinuxOptions = cmp.Or(own.SELinuxOptions, shared.SELinuxOptions)
 	own.SeccompProfile = cmp.Or(own.SeccompProfile, shared.SeccompProfile, &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault})
-	own.AppArmorProfile = cmp.Or(own.AppArmorProfile, annotatedAppArmor(pod, container.Name), shared.AppArmorProfile,
-		&corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined})
+	own.AppArmorProfile = cmp.Or(own.AppArmorProfile, annotatedAppArmor(pod, container.Name), shared.AppArmorProfile)
 	return own
 }
 
@@ -186,9 +185,9 @@ func securityContext(pod *corev1.Pod, container *corev1.Container, imageUser str
 		security.Seccomp.ProfileType = runtimeapi.SecurityProfile_Localhost
 		security.Seccomp.LocalhostRef = filepath.Join(seccompProfileDir, ptr.Deref(profile.LocalhostProfile, ""))
 	}
-	switch profile := own.AppArmorProfile; profile.Type {
-	case corev1.AppArmorProfileTypeRuntimeDefault:
-		security.Apparmor = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_RuntimeDefault}
+	switch profile := ptr.Deref(own.AppArmorProfile, corev1.AppArmorProfile{}); profile.Type {
+	case corev1.AppArmorProfileTypeUnconfined:
+		security.Apparmor = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined}
 	case corev1.AppArmorProfileTypeLocalhost:
 		security.Apparmor = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: ptr.Deref(profile.LocalhostProfile, "")}
 	}

@@ -2,16 +2,15 @@ package translate
 
 import (
 	"fmt"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/node/util/sysctl"
 	"k8s.io/utils/ptr"
 
+	"skiff/agent/machine"
 	"skiff/agent/volumes"
 )
 
@@ -20,17 +19,6 @@ var safeSysctls = strings.Fields(`kernel.shm_rmid_forced net.ipv4.ip_local_port_
 	net.ipv4.ping_group_range net.ipv4.ip_unprivileged_port_start net.ipv4.ip_local_reserved_ports
 	net.ipv4.tcp_keepalive_time net.ipv4.tcp_fin_timeout net.ipv4.tcp_keepalive_intvl net.ipv4.tcp_keepalive_probes
 	net.ipv4.tcp_rmem net.ipv4.tcp_wmem net.ipv4.tcp_slow_start_after_idle net.ipv4.tcp_notsent_lowat`)
-
-var (
-	hasAppArmor = sync.OnceValue(func() bool {
-		enabled, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled") // absent without the module
-		return strings.HasPrefix(string(enabled), "Y")
-	})
-	hasSELinux = sync.OnceValue(func() bool {
-		_, err := os.Stat("/sys/fs/selinux/enforce")
-		return err == nil
-	})
-)
 
 // ForbiddenSysctl explains why the pod may not have its sysctls, or returns "".
 func ForbiddenSysctl(pod *corev1.Pod, alsoAllowed []string) string {
@@ -122,11 +110,11 @@ func UnsupportedIn(pod *corev1.Pod, container *corev1.Container) (fields []strin
 		}
 	}
 	security := effectiveSecurity(pod, container)
-	if security.AppArmorProfile.Type != corev1.AppArmorProfileTypeUnconfined && !hasAppArmor() {
+	if profile := security.AppArmorProfile; profile != nil && profile.Type != corev1.AppArmorProfileTypeUnconfined && !machine.HasAppArmor() {
 		refuse("securityContext.appArmorProfile (AppArmor is not enabled on the node)")
 	}
 	// Where SELinux is off, labels mean nothing to any runtime.
-	if ptr.Deref(security.SELinuxOptions, corev1.SELinuxOptions{}) != (corev1.SELinuxOptions{}) && hasSELinux() {
+	if ptr.Deref(security.SELinuxOptions, corev1.SELinuxOptions{}) != (corev1.SELinuxOptions{}) && machine.HasSELinux() {
 		refuse("securityContext.seLinuxOptions")
 	}
 	return fields

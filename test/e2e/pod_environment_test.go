@@ -4,10 +4,8 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"strings"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -101,6 +99,31 @@ containers: [{args: ["id -u; id -G; pwd"], workingDir: /tmp, securityContext: {r
 		s.equal("unconfined", s.output("unconfined", `containers: [{`+show+`, securityContext: {seccompProfile: {type: Unconfined}}}]`),
 			"CapEff:\t00000000a80425fb\nNoNewPrivs:\t0\nSeccomp:\t0\n0\n")
 	},
+	"command-and-arguments-override-the-image": func(s podSpace) {
+		s.equal("command", s.output("command", `containers: [{command: [echo, one]}]`), "one\n")
+		s.equal("args", s.output("args", `containers: [{args: [echo, two]}]`), "two\n")
+		s.equal("both", s.output("both", `containers: [{command: [echo, one], args: [two, three]}]`), "one two three\n")
+	},
+	"limits-default-to-the-nodes": func(s podSpace) {
+		out := s.output("p", `
+volumes: [{name: v, downwardAPI: {items: [{path: memory, resourceFieldRef: {containerName: main, resource: limits.memory}}]}}]
+containers:
+- args: ["echo $HOST $CPU; cat /v/memory"]
+  env: [{name: CPU, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}, {name: HOST, valueFrom: {fieldRef: {fieldPath: status.hostIPs}}}]
+  volumeMounts: [{name: v, mountPath: /v}]`)
+		pod := s.await("p", podEnded)
+		node, err := s.client.CoreV1().Nodes().Get(s.Context(), pod.Spec.NodeName, metav1.GetOptions{})
+		s.check(err)
+		s.equal("values", out, fmt.Sprintf("%s %d\n%d", pod.Status.HostIP, node.Status.Allocatable.Cpu().Value(), node.Status.Allocatable.Memory().Value()))
+	},
+	"own-hosts-file-and-full-hostname": func(s podSpace) {
+		s.putConfigMap("hosts", map[string]string{"hosts": "mine\n"})
+		s.equal("output", s.output("p", `
+subdomain: d
+setHostnameAsFQDN: true
+volumes: [{name: v, configMap: {name: hosts}}]
+containers: [{args: ["cat /etc/hosts; uname -n"], volumeMounts: [{name: v, mountPath: /etc/hosts, subPath: hosts}]}]`), "mine\np.d."+s.namespace+".svc.cluster.local\n")
+	},
 	"privileged": func(s podSpace) {
 		s.equal("output", s.output("p", `containers: [{args: ["mount -t tmpfs none /tmp && echo mounted"], securityContext: {privileged: true}}]`), "mounted\n")
 	},
@@ -108,92 +131,5 @@ containers: [{args: ["id -u; id -G; pwd"], workingDir: /tmp, securityContext: {r
 		s.equal("value", s.output("p", `
 securityContext: {sysctls: [{name: net.ipv4.tcp_keepalive_time, value: "123"}]}
 containers: [{args: [cat /proc/sys/net/ipv4/tcp_keepalive_time]}]`), "123\n")
-	},
-}
-
-var podVolumeCases = podCases{
-	"empty-dirs": func(s podSpace) {
-		s.equal("output", s.output("p", `
-securityContext: {runAsUser: 1000, fsGroup: 3000}
-volumes: [{name: disk, emptyDir: {}}, {name: memory, emptyDir: {medium: Memory, sizeLimit: 1Mi}}]
-initContainers: [{name: writer, args: ["echo kept >/disk/f"], volumeMounts: &v [{name: disk, mountPath: /disk}, {name: memory, mountPath: /memory}]}]
-containers:
-- args: ["cat /disk/f; stat -c '%g %a' /disk /disk/f; stat -fc %T /memory; dd if=/dev/zero of=/memory/f bs=1M count=2 2>/dev/null || echo full"]
-  volumeMounts: *v`), "kept\n3000 2777\n3000 644\ntmpfs\nfull\n")
-	},
-	"empty-dir-over-its-limit-evicts": func(s podSpace) {
-		s.create("p", `
-terminationGracePeriodSeconds: 1
-volumes: [{name: v, emptyDir: {sizeLimit: 1Mi}}]
-containers: [{args: ["dd if=/dev/zero of=/v/f bs=1M count=2; exec sleep 3600"], volumeMounts: [{name: v, mountPath: /v}]}]`)
-		pod := s.await("p", podEnded)
-		s.contains("status", pod.Status.Reason+": "+pod.Status.Message, `Evicted: Usage of EmptyDir volume "v" exceeds the limit "1Mi"`)
-	},
-	"files-from-the-api-follow-it": func(s podSpace) {
-		s.putConfigMap("settings", map[string]string{"a": "1", "old": "x"})
-		s.putSecret("login", "", map[string]string{"password": "first", "other": "hidden"})
-		s.start("p", `
-volumes:
-- {name: settings, configMap: {name: settings}}
-- {name: login, secret: {secretName: login, items: [{key: password, path: in/here, mode: 0400}]}}
-- {name: late, configMap: {name: late, optional: true}}
-- {name: self, downwardAPI: {items: [{path: labels, fieldRef: {fieldPath: metadata.labels}}]}}
-containers:
-- volumeMounts:
-  - {name: settings, mountPath: /settings}
-  - {name: settings, mountPath: /etc/pinned, subPath: a}
-  - {name: login, mountPath: /settings/login}
-  - {name: late, mountPath: /late}
-  - {name: self, mountPath: /self}`)
-		const show = `cd /settings; echo $(ls) / $(ls login /late) / $(cat a /etc/pinned login/in/here) $(stat -Lc %a a login/in/here) $(grep ^[pz] /self/labels) $(cat /late/*)`
-		s.contains("files", s.shell("p", show+"; touch a 2>&1; stat -fc %T login; readlink a"),
-			"a login old / /late: login: in / 11first 644 400 pod=\"p\"\n", "Read-only file system\ntmpfs\n..data/a\n")
-		s.putConfigMap("settings", map[string]string{"a": "2", "new": "y"})
-		s.putConfigMap("late", map[string]string{"k": "came"})
-		s.putSecret("login", "", map[string]string{"password": "second"})
-		s.patch("p", `{"metadata":{"labels":{"z":"1"}}}`)
-		s.awaitShell("p", show, "a login new / /late: k login: in / 21second 644 400 pod=\"p\" z=\"1\" came\n")
-	},
-	"missing-config-map-holds-the-pod": func(s podSpace) {
-		s.create("p", `{volumes: [{name: v, configMap: {name: late}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`)
-		s.awaitEvent(`FailedMount: MountVolume.SetUp failed for volume "v" : configmap "late" not found`)
-		s.await("p", podWaitsFor("ContainerCreating"))
-		s.putConfigMap("late", nil)
-		s.await("p", harness.PodReady)
-	},
-	"service-account-token": func(s podSpace) {
-		s.start("p", `{securityContext: {runAsUser: 1000}, containers: [{}]}`)
-		const dir = "cd /var/run/secrets/kubernetes.io/serviceaccount; "
-		s.equal("files", s.shell("p", dir+"stat -Lc '%n %u %a' *; cat namespace"), "ca.crt 0 644\nnamespace 0 644\ntoken 1000 600\n"+s.namespace)
-		review, err := s.client.AuthenticationV1().TokenReviews().Create(s.Context(),
-			&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: s.shell("p", dir+"cat token")}}, metav1.CreateOptions{})
-		s.check(err)
-		s.equal("user", review.Status.User.Username, "system:serviceaccount:"+s.namespace+":default")
-	},
-	"host-path-outlives-the-pod": func(s podSpace) {
-		dir := s.hostDir()
-		s.check(os.WriteFile(dir+"/precious", []byte("data"), 0o644))
-		s.start("p", `
-volumes: [{name: v, hostPath: {path: `+dir+`, type: Directory}}, {name: scratch, emptyDir: {}}]
-containers:
-- env: [{name: NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
-  volumeMounts:
-  - {name: scratch, mountPath: /scratch}
-  - {name: v, mountPath: /scratch/all, readOnly: true}
-  - {name: v, mountPath: /own, subPathExpr: pods/$(NAME)}
-  - {name: v, mountPath: /file, subPath: precious}`)
-		s.contains("output", s.shell("p", "cat /file; echo written >/own/f; touch /scratch/all/f 2>&1; true"), "data", "Read-only")
-		s.remove("p")
-		s.equal("files", s.readFile(dir+"/precious")+" "+s.readFile(dir+"/pods/p/f"), "data written\n")
-
-		s.create("wrong", `{volumes: [{name: v, hostPath: {path: `+dir+`, type: File}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`)
-		s.awaitEvent("hostPath type check failed")
-	},
-	"sub-path-cannot-leave-its-volume": func(s podSpace) {
-		s.create("p", `
-volumes: [{name: v, emptyDir: {}}]
-initContainers: [{name: linker, args: ["ln -s `+s.hostDir()+` /v/link"], volumeMounts: [{name: v, mountPath: /v}]}]
-containers: [{volumeMounts: [{name: v, mountPath: /v, subPath: link}]}]`)
-		s.contains("message", podMain(s.await("p", podWaitsFor("CreateContainerConfigError"))).State.Waiting.Message, "failed to prepare subPath")
 	},
 }

@@ -85,6 +85,34 @@ containers:
 		s.equal("status", fmt.Sprint(pod.Status.Phase, " ", podMain(pod).State.Waiting.Reason), "Failed PodInitializing")
 		s.contains("conditions", podConditions(pod), "Initialized=False ContainersNotInitialized")
 	},
+	"failing-init-container-is-retried": func(s podSpace) {
+		s.create("p", `{initContainers: [{name: bad, args: [exit 1]}], containers: [{}]}`)
+		pod := s.await("p", func(pod *corev1.Pod) bool {
+			all := pod.Status.InitContainerStatuses
+			return len(all) == 1 && all[0].RestartCount > 0 && all[0].LastTerminationState.Terminated != nil
+		})
+		s.equal("status", fmt.Sprint(pod.Status.Phase, " ", podMain(pod).State.Waiting.Reason), "Pending PodInitializing")
+	},
+	"termination-message-of-another-user": func(s podSpace) {
+		s.output("p", `containers: [{args: ["printf said >/tmp/message; echo logged"], securityContext: {runAsUser: 1000},
+			terminationMessagePath: /tmp/message, terminationMessagePolicy: FallbackToLogsOnError}]`)
+		s.equal("message", podMain(s.await("p", podEnded)).State.Terminated.Message, "said")
+	},
+	"resize-that-needs-a-restart": func(s podSpace) {
+		s.start("p", `containers: [{resources: {limits: {memory: 64Mi}}, resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]}]`)
+		s.patch("p", `{"spec":{"containers":[{"name":"main","resources":{"limits":{"memory":"96Mi"}}}]}}`, "resize")
+		s.await("p", func(pod *corev1.Pod) bool { return podRestarted(1)(pod) && harness.PodReady(pod) })
+		s.equal("limit", s.shell("p", "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes 2>/dev/null; true"), "100663296\n")
+	},
+	"resize-past-the-node-is-infeasible": func(s podSpace) {
+		s.start("p", `containers: [{resources: {requests: {cpu: 10m}}}]`)
+		s.patch("p", `{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"9999"}}}]}}`, "resize")
+		pod := s.await("p", func(pod *corev1.Pod) bool {
+			return strings.Contains(podConditions(pod), "PodResizePending=True Infeasible")
+		})
+		s.equal("allocated", pod.Status.ContainerStatuses[0].AllocatedResources.Cpu().String(), "10m")
+		s.remove("p")
+	},
 	"hooks-and-grace": func(s podSpace) {
 		dir := s.hostDir()
 		s.start("p", `

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -46,6 +47,12 @@ const (
 func TestPodsOnSkiff(t *testing.T) {
 	t.Parallel()
 	c := harness.Up(t, 1)
+	enabled, _ := os.ReadFile("/sys/module/apparmor/parameters/enabled") // absent without the module
+	_, noParser := exec.LookPath("apparmor_parser")
+	appArmor := string(enabled) == "Y\n" && noParser == nil
+	if appArmor {
+		c.OnNode(podNode, "mount", "-t", "securityfs", "none", "/sys/kernel/security")
+	}
 	runPodCases(t, c.Config, podCases{
 		"seccomp-is-on-by-default": func(s podSpace) {
 			// The second container gets the filter that was compiled for the first.
@@ -111,12 +118,25 @@ containers:
 		},
 		"app-armor-is-applied-or-refused": func(s podSpace) {
 			const spec = `{restartPolicy: Never, containers: [{args: [cat /proc/self/attr/current], securityContext: {appArmorProfile: {type: RuntimeDefault}}}]}`
-			if strings.HasPrefix(s.readFile("/sys/module/apparmor/parameters/enabled"), "Y") {
+			if appArmor {
+				s.contains("by default", s.output("mounter", `containers: [{args: ["mount -t tmpfs none /tmp 2>&1; true"], securityContext: {capabilities: {add: [SYS_ADMIN]}}}]`), "denied")
 				s.contains("profile", s.output("p", spec), "skiff-default (enforce)")
 				return
 			}
 			s.create("p", spec)
 			s.contains("message", s.await("p", podEnded).Status.Message, "AppArmor is not enabled")
+		},
+		"container-of-a-killed-monitor-is-replaced": func(s podSpace) {
+			_, id, _ := strings.Cut(podMain(s.start("p", `containers: [{}]`)).ContainerID, "://")
+			for pid, line := range c.NodeProcesses(podNode) {
+				if strings.Contains(line, " --cid "+id) {
+					s.check(unix.Kill(pid, unix.SIGKILL))
+				}
+			}
+			// The new one can listen only if the old one has gone.
+			pod := s.await("p", func(pod *corev1.Pod) bool { return podRestarted(1)(pod) && harness.PodReady(pod) })
+			s.equal("reason", podMain(pod).LastTerminationState.Terminated.Reason, "Unknown")
+			s.awaitShell("p", "wget -qO- 127.0.0.1:8080", "hello")
 		},
 		"restart-rules": func(s podSpace) {
 			s.output("p", `

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -122,4 +123,48 @@ containers: [{volumeMounts: *v, lifecycle: {preStop: {exec: {command: [sh, -c, "
 	pod := s.await("interrupted", podEnded)
 	s.equal("the pod that was to run once", fmt.Sprint(pod.Status.Phase, " ", podMain(pod).RestartCount), "Failed 0")
 	s.equal("the finished pod", string(s.await("finished", podEnded).Status.Phase)+" "+s.log("finished", corev1.PodLogOptions{}), "Succeeded done\n")
+}
+
+func TestPodsRestartWithoutAMaster(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	dir := s.hostDir()
+	s.putConfigMap("settings", map[string]string{"WORD": "remembered"})
+	s.start("p", `
+volumes: [{name: v, hostPath: {path: `+dir+`}}]
+containers:
+- args: ["echo $WORD >>/v/runs; until rm /v/end; do sleep 0.05; done 2>/dev/null"]
+  envFrom: [{configMapRef: {name: settings}}]
+  volumeMounts: [{name: v, mountPath: /v}]`)
+	for place, text := range map[string]string{"mirror": "/v/end", "configmaps": "remembered", "network": "kube-dns"} {
+		s.awaitText("the agent's copies", func() string {
+			return c.OnNode(podNode, "sh", "-c", "grep -rlF "+text+" /var/lib/skiff/agent/"+place+" | grep -vF /.; true")
+		}, place)
+	}
+
+	master := c.Daemon(podNode, "master")
+	s.check(syscall.Kill(master, syscall.SIGSTOP))
+	s.Cleanup(func() { s.check(syscall.Kill(master, syscall.SIGCONT)) })
+	s.check(syscall.Kill(c.Daemon(podNode, "agent"), syscall.SIGKILL))
+	s.check(os.WriteFile(dir+"/end", nil, 0o644))
+	s.awaitText("runs", func() string { return s.readFile(dir + "/runs") }, "remembered\nremembered\n")
+
+	s.check(syscall.Kill(master, syscall.SIGCONT))
+	s.await("p", func(pod *corev1.Pod) bool { return podRestarted(1)(pod) && harness.PodReady(pod) })
+}
+
+func TestPodIsEvictedFromAFullDisk(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	c.OnNode(podNode, "sh", "-ec", `cd /var/lib/skiff; mkdir small; mount -t tmpfs -o size=64m none small; cp -a agent/. small; mount --bind small agent`)
+	c.Crash(podNode, "agent")
+	s.start("modest", `containers: [{resources: {requests: {ephemeral-storage: 1Mi}}}]`)
+	s.create("greedy", `containers: [{args: ["head -c $(df -k / | awk 'NR==2 {print ($4-3000)*1024}') /dev/zero >/big; exec sleep 3600"]}]`)
+
+	pod := s.await("greedy", podEnded)
+	s.contains("status", pod.Status.Reason+": "+pod.Status.Message+podConditions(pod), "Evicted: The node was low on resource: ephemeral-storage", "DisruptionTarget=True")
+	s.awaitText("the node", func() string { return c.Kubectl("get", "node", podNode, "-o", "yaml") }, "KubeletHasDiskPressure")
+	s.await("modest", harness.PodReady)
 }
