@@ -50,6 +50,8 @@ type Network struct {
 	catalog  *catalog.Catalog
 	leases   *leases
 
+	receivers receivers
+
 	changed, ready chan struct{}
 
 	// syncing guards the kernel's routes and rules, and what is known of them.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -81,6 +82,7 @@ func (n *Network) sync() error {
 	if err := k.installer.Install(plan); err != nil {
 		return fmt.Errorf("install Service rules: %w", err)
 	}
+	n.receivers.set(plan.Receivers, time.Duration(min(len(peers), 1))*peerAllowance)
 	if wanted.serviceRange = plan.ServiceRange; wanted.equal(k.routed) {
 		return nil
 	}

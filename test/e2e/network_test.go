@@ -77,12 +77,12 @@ func TestNetwork(t *testing.T) {
 	outside.Start()
 	defer outside.Close()
 
-	const get, distinct = "wget -T 2 -qO- ", "echo $(for i in $(seq 20); do wget -T 2 -qO- %s; done | sort -u | wc -l) distinct"
+	const get, distinct = "timeout 2 wget -qO- ", "echo $(for i in $(seq 20); do timeout 2 wget -qO- %s; done | sort -u | wc -l) distinct"
 	for name, test := range map[string]struct{ pod, script, wanted string }{
 		"a pod on another node sees the client's address": {"one", get + two + ":8081/cgi-bin/client", "client " + one + "."},
 		"so does one behind a Service":                    {"one", get + "two:81/cgi-bin/client", "client " + one + "."},
 		"the outside sees the node's address":             {"two", get + outside.URL, c.NodeAddress(2) + ":"},
-		"a pod reaches itself through a Service":          {"two", get + "two", "from two"},
+		"a pod reaches itself through a Service":          {"two", get + "two.default", "from two"},
 		"an external IP":                                  {"one", get + "198.51.100.7", "from two"},
 		"connections are spread":                          {"one", fmt.Sprintf(distinct, "both"), "2 distinct"},
 		"a Service without endpoints refuses":             {"one", get + "empty", "refused"},
@@ -151,11 +151,11 @@ func TestNodesBeyondARouterUseTheOverlay(t *testing.T) {
 	one, two := c.AwaitPod("one", harness.PodReady).Status.PodIP, c.AwaitPod("two", harness.PodReady).Status.PodIP
 
 	mustContain(t, c.OnNode("skiff-1", "ip", "route", "get", two), "skiff-vxlan")
-	awaitOutput(t, c, "one", "wget -T 2 -qO- "+two+":8081/cgi-bin/client", "client "+one+".")
+	awaitOutput(t, c, "one", "timeout 2 wget -qO- "+two+":8081/cgi-bin/client", "client "+one+".")
 	awaitPage(t, "http://"+c.NodeAddress(1)+":30080", "from two")
 	_, err := c.Shell("two", "head -c 10000000 /dev/zero >/www/large")
 	harness.Check(t, err)
-	awaitOutput(t, c, "one", "wget -T 5 -qO- "+two+":8081/large | wc -c", "10000000")
+	awaitOutput(t, c, "one", "timeout 5 wget -qO- "+two+":8081/large | wc -c", "10000000")
 }
 
 // UDP has no end of connection, so only the removal of its tracked flow moves a sender.

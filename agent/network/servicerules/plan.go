@@ -71,6 +71,8 @@ type Plan struct {
 	Rules iptables.Rules
 	// ServiceRange is the smallest range that holds every cluster IP.
 	ServiceRange netip.Prefix
+	// Receivers are the node's pods that are ready endpoints.
+	Receivers []netip.Addr
 	// udp says where each UDP frontend's flows may go.
 	udp map[frontend][]netip.AddrPort
 }
@@ -84,8 +86,11 @@ func Assemble(node Node, services []*Service, hostPorts []HostPort, peers []Peer
 		maps.Copy(plan.Rules, service.chains)
 		routes = append(routes, service.routes...)
 		localPods = append(localPods, service.local...)
+		plan.Receivers = append(plan.Receivers, service.receivers...)
 		plan.ServiceRange = cover(plan.ServiceRange, service.clusterIP)
 	}
+	slices.SortFunc(plan.Receivers, netip.Addr.Compare)
+	plan.Receivers = slices.Compact(plan.Receivers)
 	var hostPortRules []string
 	for _, hostPort := range hostPorts {
 		front := frontend{protocols[hostPort.Protocol], hostPort.Address, hostPort.Port}
@@ -165,7 +170,6 @@ func (p Plan) filter(node Node, peers []netip.Prefix) {
 		"-p tcp -j REJECT --reject-with tcp-reset",
 		"-j REJECT")
 	verdicts := []string{hasMark(markDrop) + " -j DROP", hasMark(markRefuse) + " " + refuse}
-	outgoing := append(slices.Clone(verdicts), "-o "+SinkLink+" "+refuse)
 	toDNS := fmt.Sprintf("%s -d %s -p %%s --dport %d -j ACCEPT", fromPod, node.DNS.Addr(), node.DNS.Port())
 
 	var fromPeers, toPeers []string
@@ -176,7 +180,9 @@ func (p Plan) filter(node Node, peers []netip.Prefix) {
 	}
 	overlay := fmt.Sprintf("-p udp --dport %d ", OverlayPort)
 
-	p.add("filter", "OUTPUT", append(slices.Clone(outgoing),
+	p.add("filter", "OUTPUT", append(slices.Clone(verdicts),
+		// Here a translated packet still shows the link that it was first routed to.
+		"-o "+SinkLink+" -m conntrack ! --ctstate DNAT "+refuse,
 		// While the agent restarts, a resolver that hears nothing asks again; one that is refused gives up.
 		fmt.Sprintf("-p icmp -m conntrack --ctproto udp --ctreplsrc %s --ctreplsrcport %d -j DROP", node.DNS.Addr(), node.DNS.Port()))...)
 	p.add("filter", "INPUT", append(slices.Clone(verdicts),
@@ -184,7 +190,8 @@ func (p Plan) filter(node Node, peers []netip.Prefix) {
 		fromPod+" -d 127.0.0.0/8 -m conntrack ! --ctstate ESTABLISHED,RELATED -j DROP",
 		fmt.Sprintf(toDNS, "udp"), fmt.Sprintf(toDNS, "tcp"),
 		overlay+"-j "+p.add("filter", "PEERS", append(fromPeers, "-j DROP")...))...)
-	p.add("filter", "FORWARD", append(slices.Clone(outgoing),
+	p.add("filter", "FORWARD", append(slices.Clone(verdicts),
+		"-o "+SinkLink+" "+refuse,
 		// Such a packet is not translated back, and its receiver would reset the connection.
 		fromPod+" -m conntrack --ctstate INVALID -j DROP",
 		// These matter where the policy is DROP, as Docker leaves it.

@@ -42,8 +42,8 @@ type Service struct {
 	clusterIP netip.Addr
 	chains    iptables.Rules
 	routes    []route
-	// local are the backends that are pods of this node.
-	local []netip.Addr
+	// local are the backends that are pods of this node, and receivers those of them that are ready.
+	local, receivers []netip.Addr
 }
 
 // PlanService works out one Service's rules. It touches nothing.
@@ -56,6 +56,12 @@ func PlanService(entry catalog.Entry, node Node) *Service {
 		return nil
 	}
 	plan := &Service{clusterIP: clusterIP, chains: iptables.Rules{}}
+	for endpoint := range entry.Endpoints() {
+		// A Service that publishes every address never lets go of a pod that is being deleted.
+		if endpoint.Ready && node.PodRange.Contains(endpoint.Address) && !entry.Service.Spec.PublishNotReadyAddresses {
+			plan.receivers = append(plan.receivers, endpoint.Address)
+		}
+	}
 	for _, port := range entry.Service.Spec.Ports {
 		if protocol, ok := protocols[port.Protocol]; ok {
 			planner := portPlanner{Service: plan, service: entry.Service, port: port, protocol: protocol, node: node}
