@@ -9,7 +9,7 @@ GOLANGCI_LINT ?= $(shell go env GOPATH)/bin/golangci-lint-$(LINT_VERSION)/golang
 # Programs are compiled as the user, and only run as root.
 AS_ROOT := -exec '$(SUDO) env SKIFF_TEST_BIN=$(CURDIR)/bin SKIFF_TEST_KUBECTL=$(SKIFF_TEST_KUBECTL)'
 
-.PHONY: build hello packages demo test lint bench differential clean
+.PHONY: build hello packages demo test test-guest lint bench differential clean
 
 build:
 	go build -ldflags '-s -w -X skiff/internal/version.commit=$(COMMIT)' -o bin/skiff .
@@ -26,6 +26,12 @@ demo: packages build hello
 test: build hello
 	@scripts/install-packages crun conmon iptables iproute2 busybox-static
 	go test $(AS_ROOT) -tags e2e -timeout 20m ./...
+
+test-guest: ARGS ?= -test.run TestPod
+test-guest: build hello
+	@scripts/install-packages mmdebstrap qemu-system-x86
+	go test -c -tags e2e -o bin/e2e.test ./test/e2e
+	$(SUDO) scripts/test-in-guest -test.v -test.parallel 1 $(ARGS)
 
 lint: $(GOLANGCI_LINT)
 	go vet -tags e2e ./...

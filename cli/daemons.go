@@ -1,15 +1,15 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 
@@ -70,12 +70,22 @@ func masterSettings(config *master.Config) []setting {
 			}},
 		{name: "service-range", usage: "take Services' addresses from `RANGE`", fallback: master.DefaultServiceRange, set: parsed(&config.ServiceRange, provision.ParseRange)},
 		{name: "pod-range", usage: "give each node a /24 of `RANGE`", fallback: master.DefaultPodRange, set: parsed(&config.PodRange, provision.ParseRange)},
+		{name: "runtime-config", usage: "switch a part of the API off or on: `GROUP/VERSION[/RESOURCE]=false`", many: true,
+			set: func(pair string) (err error) {
+				key, value, found := strings.Cut(pair, "=")
+				if config.RuntimeConfig[key], err = strconv.ParseBool(value); !found {
+					config.RuntimeConfig[key] = true
+				} else if err != nil {
+					return fmt.Errorf("%q is not KEY=true or KEY=false", pair)
+				}
+				return nil
+			}},
 	}
 }
 
 func masterCommand() *cli.Command {
 	var d daemon
-	config := master.Config{Ready: d.ready}
+	config := master.Config{RuntimeConfig: map[string]bool{}, Ready: d.ready}
 	settings := append(masterSettings(&config), d.settings()...)
 	return &cli.Command{
 		Name:  "master",
@@ -94,6 +104,7 @@ func masterCommand() *cli.Command {
 }
 
 func agentSettings(config *agent.Config) []setting {
+	config.Labels, config.RuntimeHandlers, config.Reserved = map[string]string{}, map[string]string{}, corev1.ResourceList{}
 	return []setting{
 		{name: "kubeconfig", usage: "the `FILE` with the node's identity", set: verbatim(&config.Kubeconfig)},
 		{name: "node-name", usage: "the node's `NAME`", shown: "the host name",
@@ -107,20 +118,35 @@ func agentSettings(config *agent.Config) []setting {
 		{name: "runtime", usage: "the OCI runtime `PROGRAM`", fallback: "crun", set: verbatim(&config.Runtime)},
 		{name: "max-pods", usage: "run at most `N` pods", fallback: "250", set: parsed(&config.MaxPods, provision.ParseCount)},
 		{name: "labels", usage: "label the node with `KEY=VALUE`", many: true,
-			set: func(pair string) error {
-				key, value, found := strings.Cut(pair, "=")
-				if !found {
-					return fmt.Errorf("%q is not KEY=VALUE", pair)
-				}
-				config.Labels[key] = value
-				return errors.Join(invalid(key, validation.IsQualifiedName(key)), invalid(value, validation.IsValidLabelValue(value)))
+			set: pairs(func(key, value string) error { config.Labels[key] = value; return checkLabel(key, value) })},
+		{name: "taints", usage: "register the node with the taint `KEY[=VALUE]:EFFECT`", many: true,
+			set: func(text string) error {
+				taint, err := parseTaint(text)
+				config.Taints = append(config.Taints, taint)
+				return err
 			}},
+		{name: "reserved", usage: "keep `RESOURCE=QUANTITY` of cpu, memory or ephemeral-storage from pods", many: true,
+			set: pairs(func(name, amount string) (err error) {
+				config.Reserved[corev1.ResourceName(name)], err = parseReserved(corev1.ResourceName(name), amount)
+				return err
+			})},
+		{name: "pod-max-pids", usage: "allow each pod `N` processes and threads", shown: "no limit", set: parsed(&config.PodMaxPIDs, provision.ParseCount)},
+		{name: "unsafe-sysctls", usage: "let pods set these `SYSCTLS` too; one may end in *", many: true,
+			set: func(name string) error { config.UnsafeSysctls = append(config.UnsafeSysctls, name); return nil }},
+		{name: "runtime-handlers", usage: "serve a RuntimeClass's handler with another runtime: `NAME=PROGRAM`", many: true,
+			set: pairs(func(name, program string) error {
+				config.RuntimeHandlers[name] = program
+				return invalid(name, validation.IsDNS1123Label(name))
+			})},
+		{name: "registries", usage: "the `FILE` of registries' mirrors, authorities and logins", shown: agent.DefaultRegistries, set: verbatim(&config.Registries)},
+		{name: "credential-providers", usage: "a kubelet CredentialProviderConfig `FILE`", set: verbatim(&config.CredentialProviders)},
+		{name: "credential-provider-dir", usage: "the `DIR` with its programs", set: verbatim(&config.CredentialProviderDir)},
 	}
 }
 
 func agentCommand() *cli.Command {
 	var d daemon
-	config := agent.Config{Labels: map[string]string{}, Ready: d.ready}
+	config := agent.Config{Ready: d.ready}
 	settings := append(agentSettings(&config), d.settings()...)
 	stopPods := &cli.BoolFlag{Name: "stop-pods", Usage: "stop the pods that an agent left running, and exit", DisableDefaultText: true}
 	return &cli.Command{
@@ -139,26 +165,4 @@ func agentCommand() *cli.Command {
 			return agent.Run(c.Context, config)
 		},
 	}
-}
-
-func parseAddress(text string) (netip.Addr, error) {
-	address, err := netip.ParseAddr(text)
-	if err != nil || !address.Is4() || address.IsUnspecified() {
-		return netip.Addr{}, fmt.Errorf("%q is not an IPv4 address", text)
-	}
-	return address, nil
-}
-
-func parseListen(text string) (string, error) {
-	if _, _, err := net.SplitHostPort(text); err != nil {
-		return "", fmt.Errorf("%q is not ADDRESS:PORT or :PORT", text)
-	}
-	return text, nil
-}
-
-func invalid(text string, reasons []string) error {
-	if len(reasons) == 0 {
-		return nil
-	}
-	return fmt.Errorf("%q: %s", text, reasons[0])
 }

@@ -19,7 +19,7 @@ func agentConfig(t *testing.T, file string, flags ...string) (agent.Config, erro
 	if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	config := agent.Config{Labels: map[string]string{}}
+	config := agent.Config{}
 	settings := agentSettings(&config)
 	app := cli.App{Flags: settingFlags(settings), Action: func(c *cli.Context) error { return applySettings(c, settings) }}
 	err := app.Run(append([]string{"agent", "--config", path}, flags...))
@@ -58,6 +58,8 @@ func TestABadSettingNamesItsPlace(t *testing.T) {
 	refused(`agent.yaml: line 2: max-pods: "many"`, "runtime: crun\nmax-pods: many")
 	refused(`unknown key "maxPods"`, "maxPods: 1")
 	refused(`--node-address: "here"`, "", "--node-address", "here")
+	refused("does not end in :NoSchedule", "taints: [a=b]")
+	refused(`"1GB" is not an amount`, "reserved: {memory: 1GB}")
 	t.Setenv("SKIFF_LABELS", "a")
 	refused(`SKIFF_LABELS: "a" is not KEY=VALUE`, "")
 }

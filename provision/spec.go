@@ -18,7 +18,8 @@ const (
 	DefaultName   = "skiff"
 	LocalProvider = "local"
 	// longestName leaves room in a node's name for its number.
-	longestName = 50
+	longestName                 = 50
+	widestRange, narrowestRange = 8, 28
 )
 
 // Spec is a cluster.yaml. A zero field means "as it is", or for a new cluster the default.
@@ -65,6 +66,9 @@ func ParseRange(text string) (netip.Prefix, error) {
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil || !prefix.Addr().Is4() || !prefix.Addr().IsGlobalUnicast() {
 		return netip.Prefix{}, fmt.Errorf("%q is not an IPv4 range such as 10.244.0.0/16", text)
+	}
+	if prefix.Bits() < widestRange || prefix.Bits() > narrowestRange {
+		return netip.Prefix{}, fmt.Errorf("%s must be from /%d to /%d", text, widestRange, narrowestRange)
 	}
 	if prefix != prefix.Masked() {
 		return netip.Prefix{}, fmt.Errorf("%s is not the start of its range; write %s", text, prefix.Masked())
