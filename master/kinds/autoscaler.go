@@ -9,7 +9,6 @@ import (
 
 	"skiff/master/kinds/autoscale"
 	"skiff/master/kinds/check"
-	"skiff/master/kinds/fill"
 )
 
 type (
@@ -37,7 +36,7 @@ var HorizontalPodAutoscalers = declare(Declaration[*autoscaler]{
 // HorizontalPodAutoscalersV1 are the same, with all but a CPU target kept in annotations.
 var HorizontalPodAutoscalersV1 = declare(Declaration[*autoscalerV1]{
 	Traits:         autoscalerTraits(autoscalingv1.SchemeGroupVersion),
-	Default:        func(a *autoscalerV1) { fill.Nil(&a.Spec.MinReplicas, 1) },
+	Default:        autoscale.DefaultV1,
 	PrepareCreate:  func(a *autoscalerV1) { autoscale.KeepStatus(a, &autoscalerV1{}) },
 	PrepareUpdate:  autoscale.KeepStatus,
 	Validate:       rules(validateAutoscalerV1),

@@ -53,7 +53,7 @@ func validatePriorityClass(root check.At, c *schedulingv1.PriorityClass) {
 
 // RuntimeClasses name the ways in which nodes can run containers.
 var RuntimeClasses = declare(Declaration[*nodev1.RuntimeClass]{
-	Traits:   Traits{Resource: nodev1.SchemeGroupVersion.WithResource("runtimeclasses"), CreateOnUpdate: true, UpdateNeedsVersion: true},
+	Traits:   Traits{Resource: nodev1.SchemeGroupVersion.WithResource("runtimeclasses"), CreateOnUpdate: true, UpdateNeedsVersion: true, AnyFinalizer: true},
 	Validate: rules(validateRuntimeClass),
 	ValidateUpdate: stillValid(validateRuntimeClass, func(root check.At, c, old *nodev1.RuntimeClass) {
 		root.Field("handler").Immutable(c.Handler, old.Handler)
@@ -71,7 +71,7 @@ func validateRuntimeClass(root check.At, c *nodev1.RuntimeClass) {
 	}
 	root.Field("scheduling", "nodeSelector").Labels(c.Scheduling.NodeSelector)
 	list, seen := root.Field("scheduling", "tolerations"), check.Seen[corev1.Toleration]{}
-	podspec.ValidateTolerations(list, c.Scheduling.Tolerations)
+	podspec.ValidateTolerations(list.Field("tolerations"), c.Scheduling.Tolerations)
 	for i, toleration := range c.Scheduling.Tolerations {
 		toleration.TolerationSeconds = nil
 		seen.Once(list.Index(i), toleration)

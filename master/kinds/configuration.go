@@ -77,8 +77,6 @@ var ServiceAccounts = declare(Declaration[*corev1.ServiceAccount]{
 			fill.Set(&account.Secrets[i], corev1.ObjectReference{Name: secret.Name})
 		}
 	},
-	Validate:       rules(validateServiceAccount),
-	ValidateUpdate: stillValid(validateServiceAccount),
 	Warnings: func(account, old *corev1.ServiceAccount) []string {
 		const key = "kubernetes.io/enforce-mountable-secrets"
 		var advice podspec.Advice
@@ -92,10 +90,6 @@ var ServiceAccounts = declare(Declaration[*corev1.ServiceAccount]{
 	}).as("string")),
 })
 
-func validateServiceAccount(root check.At, account *corev1.ServiceAccount) {
-	qualifiedFinalizers(root, account)
-}
-
 func secretType(s *corev1.Secret) string { return string(s.Type) }
 
 // validateData checks the keys of a map, and returns the size of its values.
@@ -108,7 +102,6 @@ func validateData[V string | []byte](at check.At, data map[string]V) (size int) 
 }
 
 func validateConfigMap(root check.At, m *corev1.ConfigMap) {
-	qualifiedFinalizers(root, m)
 	size := validateData(root.Field("data"), m.Data) + validateData(root.Field("binaryData"), m.BinaryData)
 	root.Field("").MaxLength(size, corev1.MaxSecretSize)
 	for key := range m.BinaryData {
@@ -119,7 +112,6 @@ func validateConfigMap(root check.At, m *corev1.ConfigMap) {
 }
 
 func validateSecret(root check.At, s *corev1.Secret) {
-	qualifiedFinalizers(root, s)
 	at := root.Field("data")
 	at.MaxLength(validateData(at, s.Data), corev1.MaxSecretSize)
 	lacks := func(key string) bool {

@@ -159,7 +159,7 @@ func validateCSINodeChange(root check.At, n, old *csiNode) {
 		if slices.ContainsFunc(old.Spec.Drivers, func(before storagev1.CSINodeDriver) bool {
 			return before.Name == driver.Name && (before.NodeID != driver.NodeID || !slices.Equal(before.TopologyKeys, driver.TopologyKeys))
 		}) {
-			root.Field("CSINodeDriver").Invalid(driver, "field is immutable")
+			root.Field("spec", "drivers").Invalid(driver, "field is immutable")
 		}
 	}
 }

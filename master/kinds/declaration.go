@@ -39,8 +39,12 @@ type Traits struct {
 	ReturnDeleted bool
 	// OrphanByDefault spares dependents when a delete names no policy.
 	OrphanByDefault bool
+	// AnyFinalizer allows a finalizer that has no domain and is not built in.
+	AnyFinalizer bool
 	// Encrypted values are sealed before they reach the disk.
 	Encrypted bool
+	// Ignores lists top-level fields, besides the status, that a write takes no ownership of.
+	Ignores []string
 	// Inert, when set, is the warning given on writes: nothing acts on the kind.
 	Inert string
 }

@@ -38,10 +38,13 @@ var DeviceClasses = declare(Declaration[*deviceClass]{
 
 // ResourceClaims ask for devices.
 var ResourceClaims = declare(Declaration[*deviceClaim]{
-	Traits:         deviceTraits("resourceclaims", true),
-	Default:        func(c *deviceClaim) { devices.DefaultClaim(&c.Spec) },
-	Validate:       rules(func(root check.At, c *deviceClaim) { devices.ValidateClaim(root.Field("spec"), &c.Spec) }),
-	ValidateUpdate: changeRules(func(root check.At, c, old *deviceClaim) { root.Field("spec").Immutable(c.Spec, old.Spec) }),
+	Traits: deviceTraits("resourceclaims", true),
+	Default: func(c *deviceClaim) {
+		devices.DefaultClaim(&c.Spec)
+		devices.DefaultAllocation(c.Status.Allocation)
+	},
+	Validate:       rules(validateDeviceClaim),
+	ValidateUpdate: stillValid(validateDeviceClaim, func(root check.At, c, old *deviceClaim) { root.Field("spec").Immutable(c.Spec, old.Spec) }),
 	Status:         &Status[*deviceClaim]{Prepare: keepMetadata[*deviceClaim], Validate: changeRules(devices.ValidateClaimStatus)},
 	Columns: table(column("State", "How far the claim has come.", func(c *deviceClaim) string {
 		var states []string
@@ -60,15 +63,21 @@ var ResourceClaims = declare(Declaration[*deviceClaim]{
 
 // ResourceClaimTemplates describe a claim to make for each pod.
 var ResourceClaimTemplates = declare(Declaration[*claimTemplate]{
-	Traits:  deviceTraits("resourceclaimtemplates", true),
-	Default: func(t *claimTemplate) { devices.DefaultClaim(&t.Spec.Spec) },
-	Validate: rules(func(root check.At, t *claimTemplate) {
-		root.Field("spec", "metadata").TemplateMeta(&t.Spec.ObjectMeta)
-		devices.ValidateClaim(root.Field("spec", "spec"), &t.Spec.Spec)
-	}),
-	ValidateUpdate: changeRules(func(root check.At, t, old *claimTemplate) { root.Field("spec").Immutable(t.Spec, old.Spec) }),
+	Traits:         deviceTraits("resourceclaimtemplates", true),
+	Default:        func(t *claimTemplate) { devices.DefaultClaim(&t.Spec.Spec) },
+	Validate:       rules(validateClaimTemplate),
+	ValidateUpdate: stillValid(validateClaimTemplate, func(root check.At, t, old *claimTemplate) { root.Field("spec").Immutable(t.Spec, old.Spec) }),
 	Columns:        table[*claimTemplate](),
 })
+
+func validateDeviceClaim(root check.At, c *deviceClaim) {
+	devices.ValidateClaim(root.Field("spec"), &c.Spec)
+}
+
+func validateClaimTemplate(root check.At, t *claimTemplate) {
+	root.Field("spec", "metadata").TemplateMeta(&t.Spec.ObjectMeta)
+	devices.ValidateClaim(root.Field("spec", "spec"), &t.Spec.Spec)
+}
 
 // ResourceSlices list the devices that a driver has.
 var ResourceSlices = declare(Declaration[*deviceSlice]{

@@ -13,7 +13,7 @@ type budget = policyv1.PodDisruptionBudget
 var PodDisruptionBudgets = declare(Declaration[*budget]{
 	Traits: Traits{
 		Resource: policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets"), Namespaced: true,
-		ShortNames: []string{"pdb"}, UpdateNeedsVersion: true,
+		ShortNames: []string{"pdb"}, UpdateNeedsVersion: true, AnyFinalizer: true,
 	},
 	ValidName:      anyPathSegment,
 	NewGeneration:  func(b, old *budget) bool { return !check.Same(&b.Spec, &old.Spec) },

@@ -73,7 +73,6 @@ var EndpointSlices = declare(Declaration[*discoveryv1.EndpointSlice]{
 })
 
 func validateEndpoints(root check.At, e *corev1.Endpoints) {
-	qualifiedFinalizers(root, e)
 	addresses := func(list check.At, addresses []corev1.EndpointAddress) {
 		for i, address := range addresses {
 			at := list.Index(i)

@@ -14,10 +14,10 @@ import (
 
 // Events tell what happened to an object.
 var Events = declare(Declaration[*corev1.Event]{
-	Traits:         Traits{Resource: corev1.SchemeGroupVersion.WithResource("events"), Namespaced: true, ShortNames: []string{"ev"}, CreateOnUpdate: true},
+	Traits:         Traits{Resource: corev1.SchemeGroupVersion.WithResource("events"), Namespaced: true, ShortNames: []string{"ev"}, CreateOnUpdate: true, AnyFinalizer: true},
 	ValidName:      anyPathSegment,
-	Validate:       rules(validateEvent),
-	ValidateUpdate: stillValid(validateEvent),
+	Validate:       rules(validateCoreEvent),
+	ValidateUpdate: stillValid(validateCoreEvent),
 	Columns:        eventColumns(func(e *corev1.Event) *corev1.Event { return e }),
 	Fields: eventFields("involvedObject", func(e *corev1.Event) *corev1.ObjectReference { return &e.InvolvedObject }, map[string]func(*corev1.Event) string{
 		"reason":             func(e *corev1.Event) string { return e.Reason },
@@ -67,13 +67,15 @@ func eventV1(e *corev1.Event) *eventsv1.Event {
 	}
 }
 
-func validateEvent(root check.At, e *corev1.Event) {
+func validateCoreEvent(root check.At, e *corev1.Event) { validateEvent(root, e, "reportingComponent") }
+
+func validateEvent(root check.At, e *corev1.Event, controllerField string) {
 	subject := e.InvolvedObject.Namespace
 	misplaced := subject == "" && e.Namespace != metav1.NamespaceDefault || subject != "" && subject != e.Namespace
 	if !e.EventTime.IsZero() {
 		misplaced = subject == "" && e.Namespace != metav1.NamespaceDefault && e.Namespace != metav1.NamespaceSystem
-		root.Field("reportingComponent").NotEmpty(e.ReportingController)
-		root.Field("reportingComponent").QualifiedName(e.ReportingController)
+		root.Field(controllerField).NotEmpty(e.ReportingController)
+		root.Field(controllerField).QualifiedName(e.ReportingController)
 		root.Field("reportingInstance").NotEmpty(e.ReportingInstance)
 		root.Field("action").NotEmpty(e.Action)
 		root.Field("reason").NotEmpty(e.Reason)
@@ -100,7 +102,7 @@ func validateSeries(root check.At, series *eventsv1.EventSeries) {
 }
 
 func validateNewEventV1(root check.At, e *eventsv1.Event) {
-	validateEvent(root, coreEvent(e))
+	validateEvent(root, coreEvent(e), "reportingController")
 	validateSeries(root, e.Series)
 	root.Field("eventTime").RequireIf(e.EventTime.IsZero(), "")
 	if e.Type != corev1.EventTypeNormal && e.Type != corev1.EventTypeWarning {
@@ -119,7 +121,7 @@ func validateNewEventV1(root check.At, e *eventsv1.Event) {
 
 // validateEventV1Change lets only the series change.
 func validateEventV1Change(root check.At, e, old *eventsv1.Event) {
-	validateEvent(root, coreEvent(e))
+	validateEvent(root, coreEvent(e), "reportingController")
 	if !check.Equal(e.Series, old.Series) {
 		validateSeries(root, e.Series)
 	}

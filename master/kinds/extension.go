@@ -7,6 +7,7 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	crdvalidation "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
+	structuralschema "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	schemavalidation "k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/conversion"
@@ -29,19 +30,19 @@ type definition = apiextensionsv1.CustomResourceDefinition
 var CustomResourceDefinitions = declare(Declaration[*definition]{
 	Traits: Traits{
 		Resource:   apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions"),
-		ShortNames: []string{"crd", "crds"}, Categories: inExtensions, UpdateNeedsVersion: true, ReturnDeleted: true,
+		ShortNames: []string{"crd", "crds"}, Categories: inExtensions, UpdateNeedsVersion: true, AnyFinalizer: true, ReturnDeleted: true,
 	},
 	Default:       apiextensionsv1.SetObjectDefaults_CustomResourceDefinition,
 	PrepareCreate: recordStorageVersion,
 	PrepareUpdate: func(crd, _ *definition) { recordStorageVersion(crd) },
 	NewGeneration: func(crd, old *definition) bool { return !check.Same(&crd.Spec, &old.Spec) },
 	Validate: func(crd *definition) field.ErrorList {
-		return viaInternal(internalDefinition, crd, nil, func(crd, _ *apiextensions.CustomResourceDefinition) field.ErrorList {
+		return viaInternal(internalDefinition, withSafeSelectors(crd), nil, func(crd, _ *apiextensions.CustomResourceDefinition) field.ErrorList {
 			return crdvalidation.ValidateCustomResourceDefinition(context.Background(), crd)
 		})
 	},
 	ValidateUpdate: func(crd, old *definition) field.ErrorList {
-		return viaInternal(internalDefinition, crd, old, func(crd, old *apiextensions.CustomResourceDefinition) field.ErrorList {
+		return viaInternal(internalDefinition, withSafeSelectors(crd), old, func(crd, old *apiextensions.CustomResourceDefinition) field.ErrorList {
 			return crdvalidation.ValidateCustomResourceDefinitionUpdate(context.Background(), crd, old)
 		})
 	},
@@ -50,7 +51,6 @@ var CustomResourceDefinitions = declare(Declaration[*definition]{
 		return slices.DeleteFunc(unknownFormats(crd), func(warning string) bool { return slices.Contains(known, warning) })
 	},
 	Status: &Status[*definition]{
-		Prepare: keepMetadata[*definition],
 		Validate: func(crd, old *definition) field.ErrorList {
 			return viaInternal(internalDefinition, crd, old, func(crd, old *apiextensions.CustomResourceDefinition) field.ErrorList {
 				return crdvalidation.ValidateUpdateCustomResourceDefinitionStatus(context.Background(), crd, old)
@@ -77,7 +77,9 @@ func viaInternal[Served, Internal any](convert func(*Served, *Internal, conversi
 }
 
 // keepMetadata stops a status write from changing labels and the like.
-func keepMetadata[T Object](obj, old T) { metav1.ResetObjectMetaForStatus(obj, old) }
+func keepMetadata[T Object](obj, old T) {
+	metav1.ResetObjectMetaForStatus(obj, old)
+}
 
 func recordStorageVersion(crd *definition) {
 	i := slices.IndexFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Storage })
@@ -86,15 +88,36 @@ func recordStorageVersion(crd *definition) {
 	}
 }
 
+// internalSchema is empty for a version whose schema is missing or malformed, which validation reports.
+func internalSchema(version *apiextensionsv1.CustomResourceDefinitionVersion) *apiextensions.JSONSchemaProps {
+	var schema apiextensions.JSONSchemaProps
+	if version.Schema == nil || version.Schema.OpenAPIV3Schema == nil ||
+		apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(version.Schema.OpenAPIV3Schema, &schema, nil) != nil {
+		return &apiextensions.JSONSchemaProps{}
+	}
+	return &schema
+}
+
+// withSafeSelectors leaves out the selectable fields of a version whose schema is not
+// structural. The library would panic on them, where it should refuse the schema.
+func withSafeSelectors(crd *definition) *definition {
+	crd = ShallowCopy(crd)
+	crd.Spec.Versions = slices.Clone(crd.Spec.Versions)
+	for i := range crd.Spec.Versions {
+		if version := &crd.Spec.Versions[i]; len(version.SelectableFields) > 0 {
+			if _, err := structuralschema.NewStructural(internalSchema(version)); err != nil {
+				version.SelectableFields = nil
+			}
+		}
+	}
+	return crd
+}
+
 // unknownFormats warns about each format in the schemas that is not checked.
 func unknownFormats(crd *definition) []string {
 	warnings := check.Seen[string]{}
 	for i := 0; crd != nil && i < len(crd.Spec.Versions); i++ {
-		var schema apiextensions.JSONSchemaProps
-		if apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[i].Schema.OpenAPIV3Schema, &schema, nil) != nil {
-			continue // validation has reported it
-		}
-		crdvalidation.SchemaHas(&schema, func(s *apiextensions.JSONSchemaProps) bool {
+		crdvalidation.SchemaHas(internalSchema(&crd.Spec.Versions[i]), func(s *apiextensions.JSONSchemaProps) bool {
 			if s.Format != "" {
 				for _, format := range schemavalidation.GetUnrecognizedFormats(new(spec.Schema).Typed(s.Type, s.Format), environment.DefaultCompatibilityVersion()) {
 					warnings.Add(`unrecognized format "` + format + `"`)
@@ -110,7 +133,7 @@ type apiService = apiregistrationv1.APIService
 
 // APIServices say which server answers for a group and version.
 var APIServices = declare(Declaration[*apiService]{
-	Traits:    Traits{Resource: apiregistrationv1.SchemeGroupVersion.WithResource("apiservices"), Categories: inExtensions, UpdateNeedsVersion: true},
+	Traits:    Traits{Resource: apiregistrationv1.SchemeGroupVersion.WithResource("apiservices"), Categories: inExtensions, UpdateNeedsVersion: true, AnyFinalizer: true},
 	ValidName: anyPathSegment,
 	Default:   apiregistrationv1.SetObjectDefaults_APIService,
 	PrepareCreate: func(s *apiService) {

@@ -12,7 +12,8 @@ import (
 )
 
 // Kind is a declaration with its Go type erased, for code that serves all
-// kinds alike. A function that the declaration left out is nil here too.
+// kinds alike. A function that the declaration left out is nil here too,
+// except that a stored kind can always be validated.
 type Kind struct {
 	Declaration[Object]
 	GVK      schema.GroupVersionKind
@@ -66,6 +67,9 @@ func declare[T Object](d Declaration[T]) Typed[T] {
 	}
 	if kind.ValidName == nil {
 		kind.ValidName = apivalidation.NameIsDNSSubdomain
+	}
+	if !d.Transient {
+		withMetadataRules(&kind.Declaration)
 	}
 	declared = append(declared, kind)
 	return Typed[T]{kind}

@@ -12,7 +12,7 @@ import (
 var Leases = declare(Declaration[*coordinationv1.Lease]{
 	Traits: Traits{
 		Resource: coordinationv1.SchemeGroupVersion.WithResource("leases"), Namespaced: true,
-		CreateOnUpdate: true, UpdateNeedsVersion: true,
+		CreateOnUpdate: true, UpdateNeedsVersion: true, AnyFinalizer: true,
 	},
 	Default: func(lease *coordinationv1.Lease) { // coordinated leader election is off by default
 		fill.Clear(&lease.Spec.Strategy)

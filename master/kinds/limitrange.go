@@ -37,7 +37,6 @@ func defaultLimitRange(r *corev1.LimitRange) {
 }
 
 func validateLimitRange(root check.At, r *corev1.LimitRange) {
-	qualifiedFinalizers(root, r)
 	types := check.Seen[corev1.LimitType]{}
 	for i, item := range r.Spec.Limits {
 		at := root.Field("spec", "limits").Index(i)

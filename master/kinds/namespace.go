@@ -44,8 +44,12 @@ var Namespaces = declare(Declaration[*corev1.Namespace]{
 	},
 	Parts: []Part[*corev1.Namespace]{{
 		Name: "finalize", Verbs: []string{"update"}, Ignores: []string{"status"},
-		Prepare:  func(ns, old *corev1.Namespace) { ns.Status = old.Status },
-		Validate: stillValid(validateNamespace),
+		Prepare: func(ns, old *corev1.Namespace) { ns.Status = old.Status },
+		Validate: stillValid(func(root check.At, ns *corev1.Namespace) {
+			for i, name := range ns.Spec.Finalizers {
+				validateSpecFinalizer(root.Field("spec", "finalizers").Index(i), name)
+			}
+		}),
 	}},
 	MarkDeleting: func(ns *corev1.Namespace) { ns.Status.Phase = corev1.NamespaceTerminating },
 	Held:         func(ns *corev1.Namespace) bool { return len(ns.Spec.Finalizers) > 0 },
@@ -62,10 +66,12 @@ func labelWithName(ns *corev1.Namespace) {
 }
 
 func validateNamespace(root check.At, ns *corev1.Namespace) {
-	qualifiedFinalizers(root, ns)
 	for _, name := range ns.Spec.Finalizers {
-		at := root.Field("spec", "finalizers")
-		at.QualifiedName(string(name))
-		at.QualifiedFinalizer(string(name))
+		validateSpecFinalizer(root.Field("spec", "finalizers"), name)
 	}
+}
+
+func validateSpecFinalizer(at check.At, name corev1.FinalizerName) {
+	at.QualifiedName(string(name))
+	at.QualifiedFinalizer(string(name))
 }

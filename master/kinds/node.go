@@ -58,7 +58,6 @@ func defaultNode(node *corev1.Node) {
 }
 
 func validateNode(root check.At, node *corev1.Node) {
-	qualifiedFinalizers(root, node)
 	taints := check.Seen[corev1.Taint]{}
 	for i, taint := range node.Spec.Taints {
 		at := root.Field("metadata", "taints").Index(i) // where they were once kept

@@ -103,7 +103,6 @@ func defaultClaim(c *claim) {
 }
 
 func validateVolume(root check.At, v *volume) {
-	qualifiedFinalizers(root, v)
 	at, spec := root.Field("spec"), &v.Spec
 	volumes.ValidatePersistent(at, v.Name, spec)
 	capacity := at.Field("capacity")
@@ -116,6 +115,10 @@ func validateVolume(root check.At, v *volume) {
 	}
 	check.OneOf(at.Field("persistentVolumeReclaimPolicy"), spec.PersistentVolumeReclaimPolicy,
 		corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRecycle, corev1.PersistentVolumeReclaimRetain)
+	if class := spec.VolumeAttributesClassName; class != nil {
+		at.Field("volumeAttributesClassName").RequiredDNSSubdomain(*class)
+		at.Field("csi").RequireIf(spec.CSI == nil, "needed with volumeAttributesClassName")
+	}
 	at.Field("storageClassName").OptionalDNSSubdomain(spec.StorageClassName)
 	check.OptionalOneOf(at.Field("volumeMode"), spec.VolumeMode, corev1.PersistentVolumeBlock, corev1.PersistentVolumeFilesystem)
 	if required := at.Field("nodeAffinity", "required"); spec.NodeAffinity != nil && !required.RequireIf(spec.NodeAffinity.Required == nil, "must specify required node constraints") {
@@ -163,7 +166,6 @@ func volumeWarnings(v, _ *volume) []string {
 }
 
 func validateClaim(root check.At, c *claim) {
-	qualifiedFinalizers(root, c)
 	volumes.ValidateClaim(root.Field("spec"), &c.Spec)
 }
 

@@ -22,13 +22,10 @@ var Pods = declare(Declaration[*corev1.Pod]{
 		podspec.DefaultPod(pod)
 		podspec.DefaultStatus(&pod.Status)
 	},
-	PrepareCreate: preparePod,
-	NewGeneration: func(pod, old *corev1.Pod) bool { return !check.Same(&pod.Spec, &old.Spec) },
-	Validate:      rules(validateNewPod),
-	ValidateUpdate: changeRules(func(root check.At, pod, old *corev1.Pod) {
-		qualifiedFinalizers(root, pod)
-		podspec.ValidateUpdate(root, pod, old)
-	}),
+	PrepareCreate:  preparePod,
+	NewGeneration:  func(pod, old *corev1.Pod) bool { return !check.Same(&pod.Spec, &old.Spec) },
+	Validate:       rules(validateNewPod),
+	ValidateUpdate: changeRules(podspec.ValidateUpdate),
 	Warnings: func(pod, old *corev1.Pod) []string {
 		if old != nil {
 			return nil
@@ -86,7 +83,6 @@ var PodTemplates = declare(Declaration[*corev1.PodTemplate]{
 func podTemplateSpec(t *corev1.PodTemplate) *corev1.PodSpec { return &t.Template.Spec }
 
 func validatePodTemplate(root check.At, t *corev1.PodTemplate) {
-	qualifiedFinalizers(root, t)
 	podspec.ValidateTemplate(root.Field("template"), &t.Template)
 }
 
@@ -103,7 +99,6 @@ func preparePod(pod *corev1.Pod) {
 }
 
 func validateNewPod(root check.At, pod *corev1.Pod) {
-	qualifiedFinalizers(root, pod)
 	podspec.ValidatePod(root, pod)
 	podspec.ValidateProfilesMatch(root, pod)
 	if len(pod.Spec.EphemeralContainers) > 0 {

@@ -52,7 +52,6 @@ func validateQuotaAmounts(list check.At, amounts corev1.ResourceList) {
 }
 
 func validateQuota(root check.At, q *corev1.ResourceQuota) {
-	qualifiedFinalizers(root, q)
 	validateQuotaAmounts(root.Field("spec", "hard"), q.Spec.Hard)
 	scopes := root.Field("spec", "scopes")
 	validateScopes(scopes, scopes, q.Spec.Scopes, q.Spec.Hard)

@@ -112,7 +112,6 @@ func defaultController(rc *controller) {
 }
 
 func validateController(root check.At, rc *controller) {
-	qualifiedFinalizers(root, rc)
 	at := root.Field("spec")
 	check.OptionalAtLeast(at.Field("replicas"), rc.Spec.Replicas, 0)
 	check.AtLeast(at.Field("minReadySeconds"), rc.Spec.MinReadySeconds, 0)

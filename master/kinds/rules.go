@@ -39,10 +39,36 @@ func anyPathSegment(name string, prefix bool) []string {
 	return content.IsPathSegmentName(name)
 }
 
-// qualifiedFinalizers holds for the kinds of the core group.
-func qualifiedFinalizers(root check.At, obj Object) {
-	for i, name := range obj.GetFinalizers() {
-		root.Field("metadata", "finalizers").Index(i).QualifiedFinalizer(name)
+// withMetadataRules adds, to every write of a kind, the rules that the library's check of metadata lacks.
+func withMetadataRules(d *Declaration[Object]) {
+	finalizers := func(root check.At, obj Object) {
+		for i, name := range obj.GetFinalizers() {
+			if !d.AnyFinalizer {
+				root.Field("metadata", "finalizers").Index(i).QualifiedFinalizer(name)
+			}
+		}
+	}
+	extend := func(validate *func(obj, old Object) field.ErrorList, extra func(obj, old Object) field.ErrorList) {
+		if own := *validate; own == nil {
+			*validate = extra
+		} else {
+			*validate = func(obj, old Object) field.ErrorList { return append(extra(obj, old), own(obj, old)...) }
+		}
+	}
+	own, ofFinalizers := d.Validate, rules(finalizers)
+	if d.Validate = ofFinalizers; own != nil {
+		d.Validate = func(obj Object) field.ErrorList { return append(ofFinalizers(obj), own(obj)...) }
+	}
+	extend(&d.ValidateUpdate, stillValid(finalizers, func(root check.At, obj, old Object) {
+		if prefix := obj.GetGenerateName(); prefix != "" && prefix != old.GetGenerateName() {
+			root.Field("metadata", "generateName").Problems(prefix, d.ValidName(prefix, true))
+		}
+	}))
+	if d.Status != nil {
+		extend(&d.Status.Validate, stillValid(finalizers))
+	}
+	for i := range d.Parts {
+		extend(&d.Parts[i].Validate, stillValid(finalizers))
 	}
 }
 

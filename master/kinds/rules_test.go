@@ -61,7 +61,7 @@ func podCertificateSpec(request string) string {
 	return "spec: {signerName: example.com/a, podName: a, podUID: a, serviceAccountName: a, serviceAccountUID: a, nodeName: a, nodeUID: a, stubPKCS10Request: " + request + "}\n"
 }
 
-func TestNewestKinds(t *testing.T) {
+func TestRulesThatAnOlderServerCannotConfirm(t *testing.T) {
 	request, authority := credentials(t, true)
 	_, leaf := credentials(t, false)
 	policy := func(operation, mutation string) string {
@@ -85,8 +85,12 @@ func TestNewestKinds(t *testing.T) {
 		"pod certificate without a key":     {PodCertificateRequests.Kind, podCertificateSpec("YQ=="), "spec.stubPKCS10Request:Invalid"},
 		"taint rule":                        {DeviceTaintRules.Kind, "spec: {deviceSelector: {driver: example.com}, taint: {key: a, effect: None}}", ""},
 		"taint rule with a node's effect":   {DeviceTaintRules.Kind, "spec: {taint: {key: a, effect: PreferNoSchedule}}", "spec.taint.effect:NotSupported"},
-		"migration":                         {StorageVersionMigrations.Kind, "spec: {resource: {group: apps, resource: deployments}}", ""},
-		"migration of nothing":              {StorageVersionMigrations.Kind, "spec: {}", "spec.resource.resource:Required"},
+		"definition with selectable fields and a reference": {CustomResourceDefinitions.Kind, `{metadata: {name: as.example.com}, status: {storedVersions: [v1]},
+  spec: {group: example.com, scope: Cluster, names: {kind: A, plural: as},
+    versions: [{name: v1, storage: true, selectableFields: [{jsonPath: .a}], schema: {openAPIV3Schema: {type: object, $ref: a}}}]}}`,
+			"spec.validation.openAPIV3Schema.$ref:Forbidden"},
+		"migration":            {StorageVersionMigrations.Kind, "spec: {resource: {group: apps, resource: deployments}}", ""},
+		"migration of nothing": {StorageVersionMigrations.Kind, "spec: {}", "spec.resource.resource:Required"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if errs := test.kind.Validate(decode(t, test.kind, test.text)); faults(errs) != test.want {

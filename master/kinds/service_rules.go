@@ -16,7 +16,6 @@ import (
 const onlyLoadBalancer = "may only be used when `type` is 'LoadBalancer'"
 
 func validateService(root check.At, s *corev1.Service) {
-	qualifiedFinalizers(root, s)
 	at, spec := root.Field("spec"), &s.Spec
 	if hints, old := s.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints]; old {
 		if mode, found := s.Annotations[corev1.AnnotationTopologyMode]; found && mode != hints {

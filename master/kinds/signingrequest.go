@@ -25,7 +25,7 @@ type (
 // CertificateSigningRequests ask a signer for a certificate. Admission records who asked.
 var CertificateSigningRequests = declare(Declaration[*signingRequest]{
 	Traits: Traits{
-		Resource: certificatesv1.SchemeGroupVersion.WithResource("certificatesigningrequests"), ShortNames: []string{"csr"},
+		Resource: certificatesv1.SchemeGroupVersion.WithResource("certificatesigningrequests"), ShortNames: []string{"csr"}, Ignores: []string{"spec"},
 		Inert: inert("has no signer of its own yet; one that you install will act on it"),
 	},
 	ValidName:     anyPathSegment,

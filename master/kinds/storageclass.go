@@ -107,7 +107,7 @@ func validateStorageClass(root check.At, c *storageClass) {
 		check.OneOf(root.Field("reclaimPolicy"), *c.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete, corev1.PersistentVolumeReclaimRetain)
 	}
 	check.OneOf(root.Field("volumeBindingMode"), *c.VolumeBindingMode, storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer)
-	var earlier []map[string][]string
+	earlier := []map[string][]string{nil} // upstream refuses an empty term as a duplicate
 	for i, term := range c.AllowedTopologies {
 		list, wanted := root.Field("allowedTopologies").Index(i).Field("matchLabelExpressions"), map[string][]string{}
 		for j, requirement := range term.MatchLabelExpressions {

@@ -19,7 +19,7 @@ type (
 )
 
 func admissionTraits(resource string) Traits {
-	return Traits{Resource: admissionv1.SchemeGroupVersion.WithResource(resource), Categories: inExtensions, UpdateNeedsVersion: true}
+	return Traits{Resource: admissionv1.SchemeGroupVersion.WithResource(resource), Categories: inExtensions, UpdateNeedsVersion: true, AnyFinalizer: true}
 }
 
 // MutatingWebhookConfigurations name servers that may change objects before they are stored.

@@ -74,6 +74,12 @@ func isCPUTarget(m v2.MetricSpec) bool {
 	return m.Type == v2.ResourceMetricSourceType && m.Resource != nil && m.Resource.Name == corev1.ResourceCPU && m.Resource.Target.AverageUtilization != nil
 }
 
+// DefaultV1 makes an autoscaler what it will be once stored.
+func DefaultV1(a *v1.HorizontalPodAutoscaler) {
+	stored := ToV1(FromV1(a))
+	a.Annotations, a.Spec, a.Status = stored.Annotations, stored.Spec, stored.Status
+}
+
 // ToV1 shares memory with its argument, and does not change it.
 func ToV1(a *v2.HorizontalPodAutoscaler) *v1.HorizontalPodAutoscaler {
 	spec, status := &a.Spec, &a.Status

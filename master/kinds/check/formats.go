@@ -137,10 +137,9 @@ func (a At) VolumeFile(value string) {
 
 // DriverName requires the name of a storage or device driver.
 func (a At) DriverName(value string) {
-	if a.NotEmpty(value) {
-		a.MaxLength(len(value), 63)
-		a.Problems(value, validation.IsDNS1123Subdomain(strings.ToLower(value)))
-	}
+	a.NotEmpty(value)
+	a.MaxLength(len(value), 63)
+	a.Problems(value, validation.IsDNS1123Subdomain(strings.ToLower(value)))
 }
 
 // SignerName requires a domain followed by a path, as in example.com/my-signer.
@@ -188,7 +187,7 @@ func (a At) TemplateMeta(meta *metav1.ObjectMeta) {
 		{"selfLink", meta.SelfLink != ""}, {"uid", meta.UID != ""}, {"resourceVersion", meta.ResourceVersion != ""}, //nolint:staticcheck // a client can still send selfLink
 		{"generation", meta.Generation != 0}, {"creationTimestamp", !meta.CreationTimestamp.IsZero()},
 		{"deletionTimestamp", meta.DeletionTimestamp != nil}, {"deletionGracePeriodSeconds", meta.DeletionGracePeriodSeconds != nil},
-		{"ownerReferences", len(meta.OwnerReferences) > 0}, {"finalizers", len(meta.Finalizers) > 0},
+		{"ownerReferences", meta.OwnerReferences != nil}, {"finalizers", meta.Finalizers != nil},
 		{"managedFields", len(meta.ManagedFields) > 0},
 	} {
 		a.Field(other.name).ForbidIf(other.set, "cannot be set")

@@ -31,9 +31,7 @@ func DefaultClaim(spec *resourcev1.ResourceClaimSpec) {
 		if *mode == resourcev1.DeviceAllocationModeExactCount {
 			fill.Zero(count, 1)
 		}
-		for i := range tolerations {
-			fill.Zero(&tolerations[i].Operator, resourcev1.DeviceTolerationOpEqual)
-		}
+		defaultTolerations(tolerations)
 		fill.Empty(derived)
 	}
 	for _, r := range spec.Devices.Requests {
@@ -44,6 +42,20 @@ func DefaultClaim(spec *resourcev1.ResourceClaimSpec) {
 			s := &r.FirstAvailable[i]
 			request(&s.AllocationMode, &s.Count, s.Tolerations, &s.DerivedAttributes)
 		}
+	}
+}
+
+// DefaultAllocation fills in the result of a claim, which may be nil.
+func DefaultAllocation(allocation *resourcev1.AllocationResult) {
+	for i := 0; allocation != nil && i < len(allocation.Devices.Results); i++ {
+		defaultTolerations(allocation.Devices.Results[i].Tolerations)
+		fill.Empty(&allocation.Devices.Results[i].SkipNodeOperations)
+	}
+}
+
+func defaultTolerations(tolerations []resourcev1.DeviceToleration) {
+	for i := range tolerations {
+		fill.Zero(&tolerations[i].Operator, resourcev1.DeviceTolerationOpEqual)
 	}
 }
 

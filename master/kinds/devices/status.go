@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"github.com/google/uuid"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -16,6 +17,9 @@ func (id deviceID) validate(at check.At) {
 	at.Field("driver").DriverName(id.Driver)
 	poolName(at.Field("pool"), id.Pool)
 	at.Field("device").DNSLabel(id.Device)
+	if id.Share != "" && uuid.Validate(id.Share) != nil {
+		at.Field("shareID").Invalid(id.Share, "must be a UUID")
+	}
 }
 
 // ValidateClaimStatus checks what the scheduler and drivers report of a claim.
@@ -31,7 +35,7 @@ func ValidateClaimStatus(root check.At, claim, old *resourcev1.ResourceClaim) {
 		at.Field("resource").NotEmpty(consumer.Resource)
 		at.Field("name").NotEmpty(consumer.Name)
 		at.Field("uid").NotEmpty(string(consumer.UID))
-		reserved.Once(at, consumer.UID)
+		reserved.Once(at.Field("uid"), consumer.UID)
 		list.ForbidIf(claim.DeletionTimestamp != nil && !before.Has(consumer.UID), "new entries may not be added while the claim is being deleted")
 	})
 

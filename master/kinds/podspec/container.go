@@ -38,7 +38,9 @@ func (s *subject) containers() {
 			s.ephemeral(at, c)
 			continue
 		}
-		restartRules(at, c.Container)
+		if c.list == regularContainers || c.RestartPolicy != nil {
+			restartRules(at, c.Container)
+		}
 		if c.list == regularContainers || c.isSidecar() {
 			s.probesAndHooks(at, c.Container)
 			continue
@@ -59,11 +61,11 @@ func (s *subject) ephemeral(at check.At, c container) {
 		at.Field("targetContainerName").NotFound(target)
 	}
 	forbidProbesAndHooks(at, c.Container, detail)
-	at.Field("ports").ForbidIf(len(c.Ports) > 0, detail)
-	at.Field("resources").ForbidIf(len(c.Resources.Limits)+len(c.Resources.Requests)+len(c.Resources.Claims) > 0, detail)
-	at.Field("resizePolicy").ForbidIf(len(c.ResizePolicy) > 0, detail)
+	at.Field("ports").ForbidIf(c.Ports != nil, detail)
+	at.Field("resources").ForbidIf(c.Resources.Limits != nil || c.Resources.Requests != nil || c.Resources.Claims != nil, detail)
+	at.Field("resizePolicy").ForbidIf(c.ResizePolicy != nil, detail)
 	at.Field("restartPolicy").ForbidIf(c.RestartPolicy != nil, detail)
-	at.Field("restartPolicyRules").ForbidIf(len(c.RestartPolicyRules) > 0, detail)
+	at.Field("restartPolicyRules").ForbidIf(c.RestartPolicyRules != nil, detail)
 	for i, mount := range c.VolumeMounts {
 		at.Field("volumeMounts").Index(i).Field("subPath").ForbidIf(mount.SubPath != "", detail)
 		at.Field("volumeMounts").Index(i).Field("subPathExpr").ForbidIf(mount.SubPathExpr != "", detail)

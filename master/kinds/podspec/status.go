@@ -2,6 +2,7 @@ package podspec
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	netutils "k8s.io/utils/net"
@@ -20,7 +21,6 @@ func DefaultStatus(status *corev1.PodStatus) {
 	}
 	for _, list := range [][]corev1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses} {
 		for i := range list {
-			fill.Clear(&list[i].StopSignal)
 			fill.Resources(list[i].AllocatedResources)
 			if r := list[i].Resources; r != nil {
 				fill.Resources(r.Limits, r.Requests)
@@ -59,6 +59,15 @@ func ValidateStatus(root check.At, pod, old *corev1.Pod) {
 	containerStatuses(at.Field("containerStatuses"), status.ContainerStatuses, old.Status.ContainerStatuses, spec)
 	containerStatuses(at.Field("initContainerStatuses"), status.InitContainerStatuses, old.Status.InitContainerStatuses, spec)
 	containerStatuses(at.Field("ephemeralContainerStatuses"), status.EphemeralContainerStatuses, old.Status.EphemeralContainerStatuses, spec)
+	for i := range status.EphemeralContainerStatuses {
+		at.Field("ephemeralContainerStatuses").Index(i).Field("allocatedResourcesStatus").
+			ForbidIf(len(status.EphemeralContainerStatuses[i].AllocatedResourcesStatus) > 0, "must not be specified for an ephemeral container")
+	}
+	resourceHealth(at.Field("containerStatuses"), status.ContainerStatuses, spec.Containers)
+	resourceHealth(at.Field("initContainerStatuses"), status.InitContainerStatuses, spec.InitContainers)
+	if status.ExtendedResourceClaimStatus != nil {
+		extendedClaim(at.Field("extendedResourceClaimStatus"), status.ExtendedResourceClaimStatus, spec)
+	}
 	claimStatuses(at.Field("resourceClaimStatuses"), status.ResourceClaimStatuses, spec.ResourceClaims)
 	onePerFamily(at.Field("podIPs"), status.PodIPs, func(ip corev1.PodIP) string { return ip.IP })
 	onePerFamily(at.Field("hostIPs"), status.HostIPs, func(ip corev1.HostIP) string { return ip.IP })
@@ -127,6 +136,48 @@ func claimStatuses(list check.At, statuses []corev1.PodResourceClaimStatus, clai
 		seen.Once(at, status.Name)
 		if status.ResourceClaimName != nil {
 			at.DNSSubdomain(*status.ResourceClaimName)
+		}
+	}
+}
+
+// resourceHealth lets a node report only on the devices that a container asked for.
+func resourceHealth(list check.At, statuses []corev1.ContainerStatus, containers []corev1.Container) {
+	for i := range statuses {
+		for j, report := range statuses[i].AllocatedResourcesStatus {
+			at := list.Index(i).Field("allocatedResourcesStatus").Index(j)
+			k := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == statuses[i].Name })
+			if k >= 0 && !asksFor(&containers[k].Resources, report.Name) {
+				at.Field("name").Invalid(report.Name, "must match one of the container's resource requests or claims")
+			}
+			devices := check.Seen[corev1.ResourceID]{}
+			for k, device := range report.Resources {
+				check.OneOf(at.Field("resources").Index(k).Field("health"), device.Health,
+					corev1.ResourceHealthStatusHealthy, corev1.ResourceHealthStatusUnhealthy, corev1.ResourceHealthStatusUnknown)
+				devices.Once(at.Field("resources").Index(k).Field("resourceID"), device.ResourceID)
+			}
+		}
+	}
+}
+
+func asksFor(resources *corev1.ResourceRequirements, name corev1.ResourceName) bool {
+	_, requested := resources.Requests[name]
+	return requested || slices.ContainsFunc(resources.Claims, func(claim corev1.ResourceClaim) bool {
+		return string(name) == strings.TrimSuffix("claim:"+claim.Name+"/"+claim.Request, "/")
+	})
+}
+
+func extendedClaim(at check.At, status *corev1.PodExtendedResourceClaimStatus, spec *corev1.PodSpec) {
+	at.Field("resourceClaimName").RequiredDNSSubdomain(status.ResourceClaimName)
+	list := at.Field("requestMappings")
+	list.RequireIf(len(status.RequestMappings) == 0, "at least one request mapping is required")
+	containers := slices.Concat(spec.InitContainers, spec.Containers)
+	for i, mapping := range status.RequestMappings {
+		at := list.Index(i)
+		at.Field("requestName").DNSLabel(mapping.RequestName)
+		if j := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == mapping.ContainerName }); j < 0 {
+			at.Field("containerName").Invalid(mapping.ContainerName, "must be the name of one of the pod's containers")
+		} else if !asksFor(&containers[j].Resources, corev1.ResourceName(mapping.ResourceName)) {
+			at.Field("resourceName").Invalid(mapping.ResourceName, "must match one of the container's resource requests")
 		}
 	}
 }

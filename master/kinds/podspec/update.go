@@ -140,7 +140,7 @@ func ValidateEphemeralUpdate(root check.At, pod, old *corev1.Pod) {
 // Resized returns old's spec with the resources of wanted's containers. If the
 // containers do not pair up it returns wanted, for ValidateResize to refuse.
 func Resized(wanted, old *corev1.PodSpec) corev1.PodSpec {
-	if !pairUp(wanted, old) {
+	if !pairUp(wanted.Containers, old.Containers) || !pairUp(wanted.InitContainers, old.InitContainers) {
 		return *wanted
 	}
 	resize := func(wanted, old []corev1.Container) []corev1.Container {
@@ -155,19 +155,23 @@ func Resized(wanted, old *corev1.PodSpec) corev1.PodSpec {
 	return spec
 }
 
-func pairUp(a, b *corev1.PodSpec) bool {
-	sameName := func(a, b corev1.Container) bool { return a.Name == b.Name }
-	return slices.EqualFunc(a.Containers, b.Containers, sameName) && slices.EqualFunc(a.InitContainers, b.InitContainers, sameName)
+func pairUp(a, b []corev1.Container) bool {
+	return slices.EqualFunc(a, b, func(a, b corev1.Container) bool { return a.Name == b.Name })
 }
 
 // ValidateResize allows changes to the CPU and memory of containers that keep running.
 func ValidateResize(root check.At, pod, old *corev1.Pod) {
 	at := root.Field("spec")
 	if root.Field("").ForbidIf(isMirror(old) || isWindows(&old.Spec), "static and Windows pods cannot be resized") ||
-		at.ForbidIf(!pairUp(&pod.Spec, &old.Spec), "containers may not be added, removed, renamed or reordered on resize") {
+		root.Field("").ForbidIf(pod.Spec.Resources != nil || old.Spec.Resources != nil, "pods with pod-level resources cannot be resized") {
 		return
 	}
 	ValidatePod(root, pod)
+	const fixedList = "may not be added, removed, renamed or reordered on resize"
+	if at.Field(regularContainers).ForbidIf(!pairUp(pod.Spec.Containers, old.Spec.Containers), fixedList) ||
+		at.Field(initContainers).ForbidIf(!pairUp(pod.Spec.InitContainers, old.Spec.InitContainers), fixedList) {
+		return
+	}
 	if class := QOSClass(pod); class != QOSClass(old) {
 		at.Invalid(class, "Pod QOS Class may not change as a result of resizing")
 	}
@@ -185,7 +189,7 @@ func ValidateResize(root check.At, pod, old *corev1.Pod) {
 		resources := c.in(at).Field("resources")
 		othersKept := resizeList(resources.Field("requests"), c.Resources.Requests, before.Resources.Requests)
 		othersKept = resizeList(resources.Field("limits"), c.Resources.Limits, before.Resources.Limits) && othersKept
-		at.ForbidIf(!othersKept || !check.Equal(c.Resources.Claims, before.Resources.Claims), "only cpu and memory resources are mutable")
+		at.ForbidIf(!othersKept || len(c.Resources.Claims)+len(before.Resources.Claims) > 0, "only cpu and memory resources are mutable, in a container without claims")
 	}
 }
 

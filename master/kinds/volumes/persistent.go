@@ -73,10 +73,6 @@ func ValidatePersistent(at check.At, name string, spec *corev1.PersistentVolumeS
 
 	recyclesRoot := spec.HostPath != nil && path.Clean(spec.HostPath.Path) == "/" && spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle
 	at.Field("persistentVolumeReclaimPolicy").ForbidIf(recyclesRoot, "may not be 'Recycle' for a hostPath mount of '/'")
-	if class := spec.VolumeAttributesClassName; class != nil {
-		at.Field("volumeAttributesClassName").RequiredDNSSubdomain(*class)
-		at.Field("csi").RequireIf(spec.CSI == nil, "needed with volumeAttributesClassName")
-	}
 }
 
 func secretRef(at check.At, name, namespace string) {
