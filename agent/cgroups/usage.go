@@ -1,38 +1,43 @@
 package cgroups
 
 import (
-	"errors"
+	"fmt"
 
-	"github.com/opencontainers/cgroups/fscommon"
+	"github.com/opencontainers/cgroups"
 )
 
-// Usage is what a group and those below it use.
+// Usage is what a group and those below it use. Counts are since it was made.
 type Usage struct {
-	// CPUNanoseconds is since the group was made.
 	CPUNanoseconds int64
-	MemoryBytes    int64
+	// Periods are those of a CPU quota in which it ran.
+	Periods, ThrottledPeriods, ThrottledNanoseconds int64
+
+	MemoryBytes, ResidentBytes, CacheBytes int64
 	// WorkingSetBytes leaves out the cache that has not been used of late.
 	WorkingSetBytes int64
 }
 
 // Measure reads a group's usage.
 func Measure(group string) (Usage, error) {
-	cpuDir, cpuErr := controllerDir("cpuacct", group)
-	memoryDir, memoryErr := controllerDir("memory", group)
-	if err := errors.Join(cpuErr, memoryErr); err != nil {
+	manager, err := manager(group)
+	if err != nil {
 		return Usage{}, err
 	}
-	var cpu, memory, inactive uint64
-	var inactiveErr error
-	if Unified() {
-		cpu, cpuErr = fscommon.GetValueByKey(cpuDir, "cpu.stat", "usage_usec")
-		cpu *= 1000
-		memory, memoryErr = fscommon.GetCgroupParamUint(memoryDir, "memory.current")
-		inactive, inactiveErr = fscommon.GetValueByKey(memoryDir, "memory.stat", "inactive_file")
-	} else {
-		cpu, cpuErr = fscommon.GetCgroupParamUint(cpuDir, "cpuacct.usage")
-		memory, memoryErr = fscommon.GetCgroupParamUint(memoryDir, "memory.usage_in_bytes")
-		inactive, inactiveErr = fscommon.GetValueByKey(memoryDir, "memory.stat", "total_inactive_file")
+	if !manager.Exists() {
+		return Usage{}, fmt.Errorf("there is no cgroup %s", group)
 	}
-	return Usage{int64(cpu), int64(memory), int64(memory - min(inactive, memory))}, errors.Join(cpuErr, memoryErr, inactiveErr)
+	stats, err := manager.Stats(&cgroups.StatsOptions{Controllers: cgroups.CPU | cgroups.Memory})
+	if err != nil {
+		return Usage{}, err
+	}
+	detail, total, throttling := stats.MemoryStats.Stats, stats.MemoryStats.Usage.Usage, stats.CpuStats.ThrottlingData
+	resident, cache, inactive := detail["total_rss"], detail["total_cache"], detail["total_inactive_file"]
+	if Unified() {
+		resident, cache, inactive = detail["anon"], detail["file"], detail["inactive_file"]
+	}
+	return Usage{
+		CPUNanoseconds: int64(stats.CpuStats.CpuUsage.TotalUsage),
+		Periods:        int64(throttling.Periods), ThrottledPeriods: int64(throttling.ThrottledPeriods), ThrottledNanoseconds: int64(throttling.ThrottledTime),
+		MemoryBytes: int64(total), ResidentBytes: int64(resident), CacheBytes: int64(cache), WorkingSetBytes: int64(total - min(inactive, total)),
+	}, nil
 }

@@ -235,6 +235,24 @@ func (r *Runtime) DialPort(ctx context.Context, podUID string, port int32) (conn
 	return conn, err
 }
 
+// Traffic implements [cri.Runtime].
+func (r *Runtime) Traffic(podUID string) (traffic cri.Traffic, err error) {
+	box, err := r.sandbox(podUID)
+	if err != nil || box.HostNetwork {
+		return traffic, err
+	}
+	err = r.inNetwork(box, func() error {
+		link, err := netlink.LinkByName("eth0")
+		if err == nil {
+			s := link.Attrs().Statistics
+			traffic.Received = cri.LinkCounts{Bytes: s.RxBytes, Packets: s.RxPackets, Errors: s.RxErrors, Dropped: s.RxDropped}
+			traffic.Sent = cri.LinkCounts{Bytes: s.TxBytes, Packets: s.TxPackets, Errors: s.TxErrors, Dropped: s.TxDropped}
+		}
+		return err
+	})
+	return traffic, err
+}
+
 // inNetwork does work on a thread in the sandbox's network.
 func (r *Runtime) inNetwork(box *sandbox, work func() error) error {
 	if box.HostNetwork {

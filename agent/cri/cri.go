@@ -42,6 +42,9 @@ type Runtime interface {
 	// WritableBytes is the disk space that the container's own files take.
 	WritableBytes(id string) (int64, error)
 
+	// Traffic counts what has passed a pod's own network link.
+	Traffic(podUID string) (Traffic, error)
+
 	// Exec runs a command in a container and returns its exit code.
 	Exec(ctx context.Context, id string, command []string, streams Streams) (int, error)
 	Attach(ctx context.Context, id string, streams Streams) error
@@ -109,6 +112,12 @@ const (
 	ReasonStartError = "StartError"
 	ReasonUnknown    = "Unknown"
 )
+
+// Traffic is since the sandbox was made.
+type Traffic struct{ Received, Sent LinkCounts }
+
+// LinkCounts is for one direction.
+type LinkCounts struct{ Bytes, Packets, Errors, Dropped uint64 }
 
 // Streams connects a caller to a process. Any of them may be nil.
 type Streams struct {

@@ -50,6 +50,7 @@ func (s *Server) Serve(listener net.Listener) error {
 		"/portForward/{namespace}/{pod}":                   s.portForward,
 		"GET /stats/summary":                               s.summary,
 		"GET /metrics/resource":                            s.resourceMetrics,
+		"GET /metrics/cadvisor":                            s.containerMetrics,
 		"GET " + tunnel.ImagesPath:                         s.listImages,
 		"POST " + tunnel.ImagesPath:                        s.loadImages,
 	} {

@@ -2,17 +2,14 @@ package nodeapi
 
 import (
 	"errors"
-	"fmt"
-	"maps"
 	"net/http"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skiff/agent/cgroups"
+	"skiff/agent/cri"
 	"skiff/agent/machine"
 	"skiff/agent/translate"
 )
@@ -36,6 +33,7 @@ type podStats struct {
 		Namespace string `json:"namespace"`
 		UID       string `json:"uid"`
 	} `json:"podRef"`
+	Network    *networkStats    `json:"network,omitempty"`
 	StartTime  *metav1.Time     `json:"startTime"`
 	Containers []containerStats `json:"containers"`
 	usage
@@ -45,6 +43,8 @@ type containerStats struct {
 	Name      string      `json:"name"`
 	StartTime metav1.Time `json:"startTime"`
 	usage
+
+	run cri.Container
 }
 
 type usage struct {
@@ -58,7 +58,20 @@ type usage struct {
 		AvailableBytes  int64       `json:"availableBytes,omitempty"`
 		UsageBytes      int64       `json:"usageBytes"`
 		WorkingSetBytes int64       `json:"workingSetBytes"`
+		RSSBytes        int64       `json:"rssBytes"`
 	} `json:"memory"`
+
+	group    string
+	measured cgroups.Usage
+}
+
+type networkStats struct {
+	Time    metav1.Time `json:"time"`
+	Name    string      `json:"name"`
+	RxBytes uint64      `json:"rxBytes"`
+	TxBytes uint64      `json:"txBytes"`
+
+	traffic cri.Traffic
 }
 
 type diskStats struct {
@@ -116,7 +129,8 @@ func (s *Server) summary(w http.ResponseWriter, _ *http.Request) (err error) {
 	return writeJSON(w, now)
 }
 
-func usageOf(measured cgroups.Usage) (u usage) {
+func usageOf(group string, measured cgroups.Usage) (u usage) {
+	u.group, u.measured, u.Memory.RSSBytes = group, measured, measured.ResidentBytes
 	u.CPU.Time, u.CPU.UsageCoreNanoSeconds = metav1.Now(), measured.CPUNanoseconds
 	u.Memory.Time, u.Memory.UsageBytes, u.Memory.WorkingSetBytes = u.CPU.Time, measured.MemoryBytes, measured.WorkingSetBytes
 	return u
@@ -128,7 +142,7 @@ func (s *Server) measure() (summary, error) {
 	disk, diskErr := machine.ReadDisk(s.DataDir)
 	all := summary{Pods: []podStats{}, Node: nodeStats{
 		NodeName: s.NodeName,
-		usage:    usageOf(cgroups.Usage{CPUNanoseconds: cpu, MemoryBytes: memory.Total - memory.Free, WorkingSetBytes: memory.Total - memory.Available}),
+		usage:    usageOf("/", cgroups.Usage{CPUNanoseconds: cpu, MemoryBytes: memory.Total - memory.Free, WorkingSetBytes: memory.Total - memory.Available}),
 		Fs:       diskStats{metav1.Now(), disk.Available, disk.Total, disk.Total - disk.Available},
 	}}
 	all.Node.Memory.AvailableBytes = memory.Available
@@ -139,50 +153,17 @@ func (s *Server) measure() (summary, error) {
 		if err != nil {
 			continue
 		}
-		pod := podStats{StartTime: running.Pod.Status.StartTime, usage: usageOf(measured)}
+		pod := podStats{StartTime: running.Pod.Status.StartTime, usage: usageOf(group, measured)}
 		pod.PodRef.Name, pod.PodRef.Namespace, pod.PodRef.UID = running.Pod.Name, running.Pod.Namespace, string(running.Pod.UID)
 		for _, run := range running.Containers {
 			if measured, err := cgroups.Measure(group + "/" + run.ID); err == nil {
-				pod.Containers = append(pod.Containers, containerStats{run.Name, metav1.NewTime(run.StartedAt), usageOf(measured)})
+				pod.Containers = append(pod.Containers, containerStats{run.Name, metav1.NewTime(run.StartedAt), usageOf(group+"/"+run.ID, measured), run})
 			}
+		}
+		if traffic, err := s.Runtime.Traffic(pod.PodRef.UID); err == nil && !running.Pod.Spec.HostNetwork {
+			pod.Network = &networkStats{metav1.Now(), "eth0", traffic.Received.Bytes, traffic.Sent.Bytes, traffic}
 		}
 		all.Pods = append(all.Pods, pod)
 	}
 	return all, errors.Join(cpuErr, memoryErr, diskErr)
-}
-
-// resourceMetrics is what metrics-server reads, in Prometheus' text format.
-func (s *Server) resourceMetrics(w http.ResponseWriter, _ *http.Request) error {
-	all, err := s.measure()
-	if err != nil {
-		return err
-	}
-	families := map[string][]string{}
-	add := func(name, labels string, value float64, at metav1.Time) {
-		families[name] = append(families[name], fmt.Sprintf("%s%s %g %d\n", name, labels, value, at.UnixMilli()))
-	}
-	addUsage := func(scope, labels string, u usage) {
-		add(scope+"_cpu_usage_seconds_total", labels, float64(u.CPU.UsageCoreNanoSeconds)/1e9, u.CPU.Time)
-		add(scope+"_memory_working_set_bytes", labels, float64(u.Memory.WorkingSetBytes), u.Memory.Time)
-	}
-	addUsage("node", "", all.Node.usage)
-	for _, pod := range all.Pods {
-		podLabels := fmt.Sprintf("namespace=%q,pod=%q", pod.PodRef.Namespace, pod.PodRef.Name)
-		addUsage("pod", "{"+podLabels+"}", pod.usage)
-		for _, container := range pod.Containers {
-			labels := fmt.Sprintf("{container=%q,%s}", container.Name, podLabels)
-			addUsage("container", labels, container.usage)
-			add("container_start_time_seconds", labels, float64(container.StartTime.UnixNano())/1e9, container.CPU.Time)
-		}
-	}
-	var text strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(families)) {
-		kind := "gauge"
-		if strings.HasSuffix(name, "_total") {
-			kind = "counter"
-		}
-		fmt.Fprintf(&text, "# TYPE %s %s\n%s", name, kind, strings.Join(families[name], ""))
-	}
-	w.Header().Set("Content-Type", "text/plain; version=0.0.4")
-	return write(w, text.String())
 }

@@ -101,8 +101,8 @@ type Manager struct {
 func NewManager(lifetime context.Context, options Options) *Manager {
 	m := &Manager{Options: options, lifetime: lifetime, workers: map[string]*worker{}}
 	core := options.Client.CoreV1().RESTClient()
-	m.configMaps = references.New[*corev1.ConfigMap](lifetime, core, "configmaps", filepath.Join(m.Dirs.Data, "configmaps"), m.referenceChanged)
-	m.secrets = references.New[*corev1.Secret](lifetime, core, "secrets", "", m.referenceChanged)
+	m.configMaps = references.New[*corev1.ConfigMap](lifetime, core, "configmaps", filepath.Join(m.Dirs.Data, "configmaps"), m.configMapChanged)
+	m.secrets = references.New[*corev1.Secret](lifetime, core, "secrets", "", m.secretChanged)
 	m.mirror = mirror.New(mirror.Options[*corev1.Pod]{
 		Client: core, Resource: "pods", Dir: filepath.Join(m.Dirs.Data, "mirror"), OnChange: m.podChanged,
 		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", m.NodeName).String(),
@@ -232,9 +232,18 @@ func (m *Manager) retire(w *worker) {
 	}
 }
 
-func (m *Manager) referenceChanged(podUID string) {
+func (m *Manager) secretChanged(podUID string) {
 	if w := m.worker(podUID); w != nil {
-		w.referenceChanged()
+		w.change(func(known *state) {
+			w.sourcesChanged(known)
+			retryNow(known, func(o obstacle) bool { return o.reason == reasonPullFailed })
+		})
+	}
+}
+
+func (m *Manager) configMapChanged(podUID string) {
+	if w := m.worker(podUID); w != nil {
+		w.change(w.sourcesChanged)
 	}
 }
 

@@ -339,7 +339,7 @@ func (s *state) outcome() corev1.PodPhase {
 	switch {
 	case s.failure() != nil:
 		return corev1.PodFailed
-	case unfinished && !s.deleted() && !lost:
+	case unfinished && !s.deleted() && !lost && s.endingSince.IsZero():
 		return ""
 	case failed:
 		return corev1.PodFailed

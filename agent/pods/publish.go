@@ -132,7 +132,7 @@ func (w *worker) announceBackOffs(s *state, status *corev1.PodStatus) {
 // refresher keeps at most one update of the pod's volumes under way.
 type refresher struct {
 	busy, due bool
-	// changes counts changes to the objects that the pod names.
+	// changes counts changes to what the files are made from.
 	changes  int
 	failures int
 	retryAt  time.Time
@@ -161,6 +161,7 @@ func (w *worker) refresh(s *state) time.Time {
 	pod := w.effective()
 	w.running.Go(func() {
 		err := w.volumes.Refresh(w.alive, pod)
+		w.holdVariables(pod)
 		if err != nil && w.active.Err() == nil {
 			w.warn("", "FailedMount", "%v", err)
 		}

@@ -71,3 +71,24 @@ func rememberRun(pod *corev1.Pod, reported corev1.ContainerStatus) cri.Container
 	}
 	return run
 }
+
+// holdVariables follows the objects that the pod's variables come from, so that
+// an adopted container can restart while the master is away.
+func (w *worker) holdVariables(pod *corev1.Pod) {
+	for _, m := range members(pod) {
+		for _, from := range m.EnvFrom {
+			if from.ConfigMapRef != nil {
+				w.configMaps.Hold(w.active, w.uid, w.namespace, from.ConfigMapRef.Name)
+			} else if from.SecretRef != nil {
+				w.secrets.Hold(w.active, w.uid, w.namespace, from.SecretRef.Name)
+			}
+		}
+		for _, variable := range m.Env {
+			if from := variable.ValueFrom; from != nil && from.ConfigMapKeyRef != nil {
+				w.configMaps.Hold(w.active, w.uid, w.namespace, from.ConfigMapKeyRef.Name)
+			} else if from != nil && from.SecretKeyRef != nil {
+				w.secrets.Hold(w.active, w.uid, w.namespace, from.SecretKeyRef.Name)
+			}
+		}
+	}
+}

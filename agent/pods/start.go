@@ -60,8 +60,7 @@ func (w *worker) beginStart(s *state, starts []start) {
 		w.change(func(known *state) {
 			known.starting = false
 			if w.refresher.changes != changes { // what was missing may have come meanwhile
-				w.refresher.due = true
-				retryNow(known, func(obstacle) bool { return true })
+				w.sourcesChanged(known)
 			}
 		})
 	})

@@ -15,6 +15,9 @@ import (
 	"skiff/agent/mounts"
 )
 
+// longestDrain is how long a signal may wait for Services to stop sending the pod connections.
+const longestDrain = 2 * time.Second
+
 // beginStop runs a container's preStop hook and then stops it, beside the
 // worker. For one that is stopping already, it only brings the end forward.
 func (w *worker) beginStop(s *state, next stop) {
@@ -26,6 +29,8 @@ func (w *worker) beginStop(s *state, next stop) {
 	w.running.Go(func() {
 		patience, cancel := context.WithDeadline(w.alive, next.deadline)
 		defer cancel()
+		draining, stopDraining := context.WithTimeout(patience, longestDrain)
+		defer stopDraining()
 		if !again {
 			w.note(next.fieldPath(), "Killing", "%s", next.message)
 			go func() {
@@ -37,6 +42,9 @@ func (w *worker) beginStop(s *state, next stop) {
 			if err := target.Hook(patience, next.Lifecycle.PreStop); err != nil && !errors.Is(err, context.Canceled) {
 				w.warn(next.fieldPath(), "FailedPreStopHook", "PreStopHook failed: %v", err)
 			}
+		}
+		if s.deleted() && s.sandbox.IP.IsValid() {
+			w.Network.AwaitDrained(draining, s.sandbox.IP)
 		}
 		for _, id := range next.after {
 			select {

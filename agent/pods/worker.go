@@ -96,8 +96,7 @@ func (w *worker) podChanged(pod *corev1.Pod) {
 		old := w.wanted
 		w.wanted = pod
 		if !maps.Equal(old.Labels, pod.Labels) || !maps.Equal(old.Annotations, pod.Annotations) {
-			w.refresher.due = true
-			retryNow(known, func(o obstacle) bool { return o.reason == reasonConfig })
+			w.sourcesChanged(known)
 		}
 		// A pull of the wrong image must not hold up the right one.
 		sameImage := func(a, b member) bool { return a.Image == b.Image || a.role == ephemeral }
@@ -115,12 +114,11 @@ func (w *worker) podGone() {
 	})
 }
 
-func (w *worker) referenceChanged() {
-	w.change(func(known *state) {
-		w.refresher.due = true
-		w.refresher.changes++
-		retryNow(known, func(obstacle) bool { return true })
-	})
+// sourcesChanged notes that files and variables may come out differently now.
+func (w *worker) sourcesChanged(known *state) {
+	w.refresher.due = true
+	w.refresher.changes++
+	retryNow(known, func(o obstacle) bool { return o.image == "" })
 }
 
 func (w *worker) retryImages() {

@@ -74,6 +74,11 @@ func (c *Cache[T]) Get(ctx context.Context, podUID, namespace, name string) (obj
 	return object, nil
 }
 
+// Hold is Get for a pod that may need the object later.
+func (c *Cache[T]) Hold(ctx context.Context, podUID, namespace, name string) {
+	_, _ = c.use(ctx, podUID, types.NamespacedName{Namespace: namespace, Name: name}) // it fails only once ctx has ended
+}
+
 func (c *Cache[T]) use(ctx context.Context, podUID string, key types.NamespacedName) (*watch[T], error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

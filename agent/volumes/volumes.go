@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -114,6 +115,10 @@ func (s *Set) SetUp(ctx context.Context, pod *corev1.Pod) error {
 // Refresh brings the files that come from the API up to date. A volume that
 // fails keeps the files it has.
 func (s *Set) Refresh(ctx context.Context, pod *corev1.Pod) (err error) {
+	// The token of a volume that was never finished would otherwise stay due.
+	s.mu.Lock()
+	maps.DeleteFunc(s.tokens, func(_ tokenKey, held token) bool { return !time.Now().Before(held.renewAt) })
+	s.mu.Unlock()
 	for _, volume := range Used(pod) {
 		if Projected(volume) && published(s.Path(volume)) {
 			if failure := s.project(ctx, pod, volume); failure != nil {

@@ -70,6 +70,13 @@ func TestTokenIsRenewedBeforeItExpires(t *testing.T) {
 		master.down = nil
 		must(t, set.Refresh(t.Context(), pod))
 		expect("token 2")
+
+		must(t, set.TearDown())
+		time.Sleep(time.Hour)
+		must(t, set.Refresh(t.Context(), pod))
+		if next := set.NextRefresh(); !next.IsZero() {
+			t.Fatalf("a token that no volume shows is due at %s", next)
+		}
 	})
 }
 

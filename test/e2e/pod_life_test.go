@@ -113,20 +113,19 @@ containers:
 		s.equal("allocated", pod.Status.ContainerStatuses[0].AllocatedResources.Cpu().String(), "10m")
 		s.remove("p")
 	},
-	"hooks-and-grace": func(s podSpace) {
+	"hooks": func(s podSpace) {
 		dir := s.hostDir()
 		s.start("p", `
-terminationGracePeriodSeconds: 3
 volumes: [{name: v, hostPath: {path: `+dir+`}}]
 containers:
-- args: ["trap 'echo term >>/v/order' TERM; touch /tmp/up; while :; do sleep 3600 & wait; done"]
+- args: ["trap 'echo term >>/v/order; exit' TERM; touch /tmp/up; while :; do sleep 3600 & wait; done"]
   volumeMounts: [{name: v, mountPath: /v}]
   lifecycle:
     postStart: {exec: {command: [sh, -c, "until [ -e /tmp/up ]; do sleep 0.05; done; echo post >>/v/order"]}}
     preStop: {exec: {command: [sh, -c, "echo pre >>/v/order"]}}`)
 		s.equal("order once Ready", s.readFile(dir+"/order"), "post\n")
 		s.remove("p")
-		s.contains("order", s.readFile(dir+"/order"), "post\npre\nterm\n")
+		s.equal("order", s.readFile(dir+"/order"), "post\npre\nterm\n")
 	},
 	"http-hook": func(s podSpace) {
 		server := s.start("server", `containers: [{args: ["mkdir /tmp/www; httpd -f -vv -p 80 -h /tmp/www"], readinessProbe: {tcpSocket: {port: 80}, periodSeconds: 1}}]`)

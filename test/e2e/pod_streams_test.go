@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -115,7 +116,7 @@ var podStreamCases = podCases{
 		s.equal("proxied", string(body), "hello v1 from p\n")
 	},
 	"statistics": func(s podSpace) {
-		node := s.start("p", `containers: [{}]`).Spec.NodeName
+		node := s.start("p", `containers: [{readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}}]`).Spec.NodeName
 		get := func(path string) []byte {
 			body, err := s.client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", node, "proxy", path).DoRaw(s.Context())
 			s.check(err)
@@ -123,6 +124,10 @@ var podStreamCases = podCases{
 		}
 		s.awaitText("metrics", func() string { return string(get("metrics/resource")) },
 			`container_memory_working_set_bytes{container="main",namespace="`+s.namespace+`",pod="p"} `)
+		for _, family := range []string{"container_cpu_usage_seconds_total", "container_memory_rss", "container_network_transmit_bytes_total"} {
+			sample := regexp.MustCompile(family + `\{.*namespace="` + s.namespace + `",pod="p"\} [0-9.]*[1-9]`)
+			s.awaitText(family, func() string { return string(sample.Find(get("metrics/cadvisor"))) }, family)
+		}
 		s.eventually(func() error {
 			var summary struct {
 				Pods []struct {

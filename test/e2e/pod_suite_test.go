@@ -5,11 +5,13 @@ package e2e
 import (
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -57,7 +59,9 @@ func TestPods(t *testing.T) {
 
 func runPodCases(t *testing.T, config *rest.Config, groups ...podCases) {
 	// The cases mostly wait, so more run at once than -parallel would allow.
-	turns := make(chan struct{}, 8)
+	parallel, err := strconv.Atoi(flag.Lookup("test.parallel").Value.String())
+	harness.Check(t, err)
+	turns := make(chan struct{}, min(parallel*parallel*2, 8))
 	for _, cases := range groups {
 		for _, name := range slices.Sorted(maps.Keys(cases)) {
 			turns <- struct{}{}
@@ -93,6 +97,8 @@ func newPodSpace(t *testing.T, config *rest.Config) podSpace {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("events:\n%s", s.events())
+		} else { // or their probes and restarts would slow the cases to come
+			s.check(s.pods().DeleteCollection(context.Background(), *metav1.NewDeleteOptions(1), metav1.ListOptions{}))
 		}
 	})
 	return s

@@ -1,0 +1,114 @@
+package nodeapi
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"runtime"
+	"slices"
+	"strings"
+
+	"skiff/agent/cri"
+)
+
+const nano = 1e-9
+
+// exposition is samples in Prometheus' text format, by family.
+type exposition map[string][]string
+
+func (e exposition) add(name, labels string, value float64, from usage) {
+	if labels != "" {
+		labels = "{" + labels + "}"
+	}
+	e[name] = append(e[name], fmt.Sprintf("%s%s %g %d\n", name, labels, value, from.CPU.Time.UnixMilli()))
+}
+
+func (e exposition) send(w http.ResponseWriter) error {
+	var text strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(e)) {
+		kind := "gauge"
+		if strings.HasSuffix(name, "_total") {
+			kind = "counter"
+		}
+		fmt.Fprintf(&text, "# TYPE %s %s\n%s", name, kind, strings.Join(e[name], ""))
+	}
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4")
+	return write(w, text.String())
+}
+
+func (e exposition) addUsage(scope, labels string, u usage) {
+	e.add(scope+"_cpu_usage_seconds_total", labels, float64(u.measured.CPUNanoseconds)*nano, u)
+	e.add(scope+"_memory_working_set_bytes", labels, float64(u.measured.WorkingSetBytes), u)
+}
+
+func (e exposition) addStart(labels string, container containerStats) {
+	e.add("container_start_time_seconds", labels, float64(container.StartTime.UnixNano())*nano, container.usage)
+}
+
+func (p podStats) labels() string {
+	return fmt.Sprintf("namespace=%q,pod=%q", p.PodRef.Namespace, p.PodRef.Name)
+}
+
+// resourceMetrics is what metrics-server reads.
+func (s *Server) resourceMetrics(w http.ResponseWriter, _ *http.Request) error {
+	all, err := s.measure()
+	if err != nil {
+		return err
+	}
+	e := exposition{}
+	e.addUsage("node", "", all.Node.usage)
+	for _, pod := range all.Pods {
+		e.addUsage("pod", pod.labels(), pod.usage)
+		for _, container := range pod.Containers {
+			labels := fmt.Sprintf("container=%q,%s", container.Name, pod.labels())
+			e.addUsage("container", labels, container.usage)
+			e.addStart(labels, container)
+		}
+	}
+	return e.send(w)
+}
+
+// containerMetrics is the part of cAdvisor's metrics that dashboards are built on.
+func (s *Server) containerMetrics(w http.ResponseWriter, _ *http.Request) error {
+	all, err := s.measure()
+	if err != nil {
+		return err
+	}
+	e, node := exposition{}, all.Node.usage
+	e.add("machine_cpu_cores", "", float64(runtime.NumCPU()), node)
+	e.add("machine_memory_bytes", "", float64(node.Memory.WorkingSetBytes+node.Memory.AvailableBytes), node)
+	e.addUsage("container", `id="/"`, node)
+	for _, pod := range all.Pods {
+		e.addGroup(fmt.Sprintf("id=%q,%s", pod.group, pod.labels()), pod.usage)
+		if pod.Network != nil {
+			labels := fmt.Sprintf("id=%q,interface=%q,%s", pod.group, pod.Network.Name, pod.labels())
+			e.addLink("container_network_receive", labels, pod.Network.traffic.Received, pod.usage)
+			e.addLink("container_network_transmit", labels, pod.Network.traffic.Sent, pod.usage)
+		}
+		for _, container := range pod.Containers {
+			labels := fmt.Sprintf("container=%q,id=%q,image=%q,name=%q,%s", container.Name, container.group, container.run.Image, container.run.ID, pod.labels())
+			e.addGroup(labels, container.usage)
+			e.addStart(labels, container)
+		}
+	}
+	return e.send(w)
+}
+
+func (e exposition) addGroup(labels string, u usage) {
+	e.addUsage("container", labels, u)
+	e.add("container_memory_usage_bytes", labels, float64(u.measured.MemoryBytes), u)
+	e.add("container_memory_rss", labels, float64(u.measured.ResidentBytes), u)
+	e.add("container_memory_cache", labels, float64(u.measured.CacheBytes), u)
+	if u.measured.Periods > 0 {
+		e.add("container_cpu_cfs_periods_total", labels, float64(u.measured.Periods), u)
+		e.add("container_cpu_cfs_throttled_periods_total", labels, float64(u.measured.ThrottledPeriods), u)
+		e.add("container_cpu_cfs_throttled_seconds_total", labels, float64(u.measured.ThrottledNanoseconds)*nano, u)
+	}
+}
+
+func (e exposition) addLink(prefix, labels string, counts cri.LinkCounts, u usage) {
+	e.add(prefix+"_bytes_total", labels, float64(counts.Bytes), u)
+	e.add(prefix+"_packets_total", labels, float64(counts.Packets), u)
+	e.add(prefix+"_errors_total", labels, float64(counts.Errors), u)
+	e.add(prefix+"_packets_dropped_total", labels, float64(counts.Dropped), u)
+}
