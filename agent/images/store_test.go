@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -98,7 +99,8 @@ func expectFile(t *testing.T, store *Store, fullName, file string) {
 }
 
 func TestLoadedImagesLast(t *testing.T) {
-	layer := layerOf(tar.Header{Name: "file"}, tar.Header{Name: "link", Typeflag: tar.TypeLink, Linkname: "file"})
+	fromAMac := map[string]string{"SCHILY.xattr.com.apple.provenance": "1"}
+	layer := layerOf(tar.Header{Name: "file", PAXRecords: fromAMac}, tar.Header{Name: "link", Typeflag: tar.TypeLink, Linkname: "file"})
 	for kind, archive := range map[string][]byte{
 		"docker":   dockerArchive(imageOf(layer)),
 		"oci-zstd": ociArchive(t, imageOf(layer, tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd))),
@@ -131,6 +133,28 @@ func TestRefusedArchiveLeavesNothing(t *testing.T) {
 		}
 		if left := must(filepath.Glob(dir + "/*/*/*")); len(left) > 0 || len(must(filepath.Glob(dir+"/*/*"))) != 2 {
 			t.Errorf("%s: left %v", want, left)
+		}
+	}
+}
+
+func TestLayerCannotReachOutsideItself(t *testing.T) {
+	outside := t.TempDir()
+	check(os.WriteFile(outside+"/precious", []byte("data"), 0o600))
+	climb := strings.Repeat("../", 20) + outside
+	for _, target := range []string{outside, climb} {
+		link := tar.Header{Name: "link", Typeflag: tar.TypeSymlink, Linkname: target}
+		for _, entries := range [][]tar.Header{
+			{link, {Name: "link/precious"}},
+			{link, {Name: "link/.wh.new"}},
+			{link, {Name: "hard", Typeflag: tar.TypeLink, Linkname: "link/precious"}},
+			{{Name: "hard", Typeflag: tar.TypeLink, Linkname: target + "/precious"}},
+		} {
+			// It may be refused, or its paths kept inside.
+			_, _ = must(Open(t.TempDir())).Load(bytes.NewReader(dockerArchive(imageOf(layerOf(entries...)))))
+			links := must(os.Stat(outside + "/precious")).Sys().(*syscall.Stat_t).Nlink
+			if got := fmt.Sprint(len(must(os.ReadDir(outside))), links, string(must(os.ReadFile(outside+"/precious")))); got != "1 1data" {
+				t.Fatalf("after %v the folder outside has %s", entries, got)
+			}
 		}
 	}
 }

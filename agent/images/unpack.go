@@ -180,7 +180,8 @@ func unpack(dir, digest string, open func() (io.ReadCloser, error)) (err error) 
 	hash := sha256.New()
 	var size counter
 	stream := io.TeeReader(plain, io.MultiWriter(hash, &size))
-	if err := archive.Unpack(stream, files, &archive.TarOptions{WhiteoutFormat: archive.OverlayWhiteoutFormat}); err != nil {
+	// Layers made on a Mac carry attributes that Linux has no place for.
+	if err := archive.Unpack(stream, files, &archive.TarOptions{WhiteoutFormat: archive.OverlayWhiteoutFormat, BestEffortXattrs: true}); err != nil {
 		return err
 	}
 	// The digest covers the padding after the last entry too.
