@@ -116,8 +116,8 @@ func (g Groups) Remove() error {
 		if parent := filepath.Dir(group.Dir); err == nil && g.onlyUnified() {
 			err = locked(parent, func() error { return reclaim(parent) })
 		}
-		// systemd removes a unit's groups itself when they are empty.
-		if err != nil && cgroups.PathExists(filepath.Dir(group.Dir)) {
+		// Once a unit's groups are empty, systemd is removing them too.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENODEV) {
 			failures = errors.Join(failures, fmt.Errorf("remove cgroup %s: %w", group.Dir, err))
 		}
 	}
@@ -133,7 +133,11 @@ func delegate(dir string) error {
 		if !errors.Is(err, unix.EBUSY) || tries == 100 {
 			return err
 		}
-		if err := moveProcesses(dir, filepath.Join(dir, processesLeaf)); err != nil {
+		leaf := filepath.Join(dir, processesLeaf)
+		if err := os.MkdirAll(leaf, 0o755); err != nil {
+			return err
+		}
+		if err := moveProcesses(dir, leaf); err != nil {
 			return err
 		}
 	}
@@ -169,9 +173,6 @@ func switchControllers(dir, sign, listedIn string) error {
 }
 
 func moveProcesses(from, to string) error {
-	if err := os.MkdirAll(to, 0o755); err != nil {
-		return err
-	}
 	pids, err := cgroups.GetPids(from)
 	for _, pid := range pids {
 		if moveErr := cgroups.WriteCgroupProc(to, pid); !errors.Is(moveErr, unix.ESRCH) {
