@@ -42,10 +42,11 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 	api := apiserver.New(apiserver.Parts{
 		Registry: resources, Authenticator: &auth.Authenticator{Roots: k.authority.Pool(), Tokens: tokens}, Authorizer: authorizer,
 		Network: network, Aggregator: aggregator, OpenAPI: &openapi.Documents{Registry: resources, Elsewhere: aggregator.GroupVersions},
-		Address: advertised.String(), Healthy: member.Healthy,
+		Address: advertised.String(), Healthy: member.Healthy, Components: []string{"etcd-0"},
 	})
 	resources.Admission = admission.New(ctx, admission.Config{
 		Registry: resources, Authorizer: authorizer, Network: network, ServiceRange: config.ServiceRange, Loopback: api.Loopback,
+		NoAccounts: !config.runs(Controllers),
 	})
 
 	h, err := control.NewHost(ctx, resources)
@@ -61,14 +62,20 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		return nil, nil, err
 	}
 	custom.Start(ctx, h, apiserver.Self)
-	namespaces.Start(ctx, h, tokens, rootCA)
-	nodes.Start(ctx, h, network, config.PodRange)
-	replicas.Start(ctx, h)
-	deployments.Start(ctx, h)
-	endpoints.Start(ctx, h)
-	garbage.Start(ctx, h)
-	policies.Start(ctx, h)
-	scheduler.Start(ctx, h)
+	if config.runs(Controllers) {
+		api.Components = append(api.Components, "controller-manager")
+		namespaces.Start(ctx, h, tokens, rootCA)
+		nodes.Start(ctx, h, network, config.PodRange)
+		replicas.Start(ctx, h)
+		deployments.Start(ctx, h)
+		endpoints.Start(ctx, h)
+		garbage.Start(ctx, h)
+		policies.Start(ctx, h)
+	}
+	if config.runs(Scheduler) {
+		api.Components = append(api.Components, "scheduler")
+		scheduler.Start(ctx, h)
+	}
 	h.Start()
 	return api, h, nil
 }

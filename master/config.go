@@ -30,9 +30,23 @@ type Config struct {
 	// RuntimeConfig switches parts of the API off and on. Its keys are api/all,
 	// GROUP/VERSION or GROUP/VERSION/RESOURCE, and the most exact one counts.
 	RuntimeConfig map[string]bool
+	// Disable names parts of the master to leave out.
+	Disable []Part
 	// Ready, if set, is called once the API serves and pods can be admitted.
 	Ready func()
 }
+
+// Part is something that the master can run without.
+type Part string
+
+// Without Controllers and Scheduler, a master is a bare API server, as test suites
+// of operators expect. It then gives pods no service account either.
+const (
+	Controllers Part = "controllers"
+	Scheduler   Part = "scheduler"
+)
+
+func (c *Config) runs(part Part) bool { return !slices.Contains(c.Disable, part) }
 
 // Defaults for Config.
 const (
@@ -59,6 +73,11 @@ func (c *Config) complete() error {
 	}
 	if c.ServiceRange.Overlaps(c.PodRange) {
 		return fmt.Errorf("the Service range %s overlaps the pod range %s", c.ServiceRange, c.PodRange)
+	}
+	for _, part := range c.Disable {
+		if part != Controllers && part != Scheduler {
+			return fmt.Errorf("disable: %q is neither %s nor %s", part, Controllers, Scheduler)
+		}
 	}
 	for key := range c.RuntimeConfig {
 		if !slices.ContainsFunc(kinds.All(), func(kind *kinds.Kind) bool { return slices.Contains(switchesFor(kind.Resource), key) }) {

@@ -31,6 +31,9 @@ const (
 
 func (c *Chain) attachServiceAccount(ctx context.Context, request *registry.Request) error {
 	pod := request.New.(*corev1.Pod)
+	if c.NoAccounts {
+		return nil
+	}
 	if pods.IsMirror(pod) {
 		if pod.Spec.ServiceAccountName != "" || len(pods.Referenced(pod).Secrets) > 0 {
 			return forbid(request, "a mirror pod may not reference service accounts or secrets")

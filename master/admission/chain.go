@@ -30,6 +30,8 @@ type Config struct {
 	Authorizer   *auth.Authorizer
 	Network      *reach.Network
 	ServiceRange netip.Prefix
+	// NoAccounts leaves pods without a service account, when no controller makes the default one.
+	NoAccounts bool
 	// Loopback returns a client of the API that lasts as long as the context.
 	Loopback func(context.Context) *rest.Config
 }
@@ -81,7 +83,7 @@ func (c *Chain) Allocate(_ context.Context, request *registry.Request) error {
 
 // Validate charges quota last, once nothing else can refuse.
 func (c *Chain) Validate(ctx context.Context, request *registry.Request) error {
-	return run(ctx, request, c.checkLimits, c.checkPriorityClass, c.preventEscalation, c.checkSigner,
+	return run(ctx, request, c.checkLimits, c.checkPriorityClass, c.preventEscalation, c.checkSigner, c.checkAdminAccess,
 		c.policies.validate, c.webhooks.validate, c.guardParents, c.chargeQuota)
 }
 
@@ -97,7 +99,9 @@ func run(ctx context.Context, request *registry.Request, steps ...step) error {
 // complete is idempotent.
 func (c *Chain) complete(ctx context.Context, request *registry.Request) error {
 	if request.Operation == admission.Update && request.Name == "" {
-		keepPriority(request)
+		if _, isPod := request.New.(*corev1.Pod); isPod {
+			return run(ctx, request, keepPriority, tolerateOutages)
+		}
 	}
 	if request.Operation != admission.Create || request.Name != "" {
 		return nil

@@ -9,6 +9,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/ptr"
 
@@ -21,9 +22,10 @@ const (
 	// DefaultTolerationSeconds is how long a pod stays on a failed node unless it says otherwise.
 	DefaultTolerationSeconds = 300
 
-	// Finalizers that hold a claim or a volume while it is in use.
+	// Finalizers that hold a claim, a volume or their class while it is in use.
 	ClaimProtection  = "kubernetes.io/pvc-protection"
 	VolumeProtection = "kubernetes.io/pv-protection"
+	ClassProtection  = "kubernetes.io/vac-protection"
 
 	defaultStorageClass = "storageclass.kubernetes.io/is-default-class"
 	olderIngressClass   = "kubernetes.io/ingress.class"
@@ -51,12 +53,10 @@ func (c *Chain) resolvePriority(_ context.Context, request *registry.Request) er
 }
 
 // keepPriority lets a pod be replaced by the manifest that it came from.
-func keepPriority(request *registry.Request) {
-	if pod, ok := request.New.(*corev1.Pod); ok {
-		old := request.Old.(*corev1.Pod)
-		pod.Spec.Priority = cmp.Or(pod.Spec.Priority, old.Spec.Priority)
-		pod.Spec.PreemptionPolicy = cmp.Or(pod.Spec.PreemptionPolicy, old.Spec.PreemptionPolicy)
-	}
+func keepPriority(_ context.Context, request *registry.Request) error {
+	spec, old := &request.New.(*corev1.Pod).Spec, &request.Old.(*corev1.Pod).Spec
+	spec.Priority, spec.PreemptionPolicy = cmp.Or(spec.Priority, old.Priority), cmp.Or(spec.PreemptionPolicy, old.PreemptionPolicy)
+	return nil
 }
 
 func (c *Chain) defaultPriorityClass(otherThan string) (lowest *schedulingv1.PriorityClass) {
@@ -135,6 +135,8 @@ func (c *Chain) completeOther(request *registry.Request) {
 		}
 	case *corev1.PersistentVolume:
 		addFinalizer(obj, VolumeProtection)
+	case *storagev1.VolumeAttributesClass:
+		addFinalizer(obj, ClassProtection)
 	case *corev1.PersistentVolumeClaim:
 		addFinalizer(obj, ClaimProtection)
 		if _, named := obj.Annotations[corev1.BetaStorageClassAnnotation]; !named && obj.Spec.StorageClassName == nil {

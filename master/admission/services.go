@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skiff/master/kinds"
+	"skiff/master/kinds/check"
 	"skiff/master/store"
 )
 
@@ -39,14 +40,20 @@ func (c *Chain) allocateService(service, old *corev1.Service) error {
 		return nil
 	}
 	a := allocation{Service: service, table: c.store.Table(kinds.Services.Kind)}
+	if faults := check.Run(func(root check.At) { kinds.ValidateServiceAddresses(root.Field("spec"), &service.Spec) }); len(faults) > 0 {
+		return a.invalid(faults...)
+	}
 	if old != nil {
 		a.held = kinds.Services.Claims(old)
 	}
 	if err := a.chooseFamilies(old); err != nil {
 		return err
 	}
-	if err := a.chooseAddress(c.ServiceRange); err != nil {
-		return err
+	// Validation refuses a change of address.
+	if old == nil || old.Spec.ClusterIP == "" {
+		if err := a.chooseAddress(c.ServiceRange); err != nil {
+			return err
+		}
 	}
 	return a.choosePorts()
 }
@@ -55,8 +62,8 @@ func (a allocation) taken(claim string) bool {
 	return !slices.Contains(a.held, claim) && a.table.Claimed(claim)
 }
 
-func (a allocation) invalid(fault *field.Error) error {
-	return apierrors.NewInvalid(kinds.Services.GVK.GroupKind(), a.Name, field.ErrorList{fault})
+func (a allocation) invalid(faults ...*field.Error) error {
+	return apierrors.NewInvalid(kinds.Services.GVK.GroupKind(), a.Name, faults)
 }
 
 // chooseFamilies works for a cluster that has only IPv4.
@@ -122,7 +129,7 @@ func (a allocation) chooseAddress(pool netip.Prefix) error {
 		address, err := netip.ParseAddr(text)
 		claim := kinds.ServiceAddressClaim(address.String())
 		switch {
-		case err != nil, slices.Contains(a.held, claim): // validation's business, or settled before
+		case err != nil: // None
 			continue
 		case !pool.Contains(address), address == AddressAt(pool, 0), address == AddressAt(pool, usable+1):
 			err = fmt.Errorf("the provided IP (%s) is not in the valid range. The range of valid IPs is %s", text, pool)

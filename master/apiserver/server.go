@@ -57,6 +57,8 @@ type Parts struct {
 	OpenAPI       *openapi.Documents
 	// Address is the host and port at which clients reach the server.
 	Address string
+	// Components names the parts that run, as upstream's programs are called.
+	Components []string
 	// Healthy returns nil while the store works.
 	Healthy func() error
 }
@@ -69,10 +71,12 @@ type Server struct {
 	discovery atomic.Pointer[discovery]
 }
 
-// New also adds the streaming subresources to the registry.
+// New also adds what it serves by itself to the registry.
 func New(parts Parts) *Server {
 	addStreamForms(parts.Registry)
-	return &Server{Parts: parts, metrics: newMetrics(parts.Registry.Store)}
+	s := &Server{Parts: parts, metrics: newMetrics(parts.Registry.Store)}
+	s.addComponentStatuses()
+	return s
 }
 
 // ServeHTTP implements http.Handler.

@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -120,8 +121,13 @@ func (s *Server) serveTerminal(x *exchange, call *registry.Call, pod *corev1.Pod
 	if err != nil {
 		return err
 	}
-	translator := streamproxy.NewStreamTranslatorHandler(location, transport, 0, wanted)
-	streamproxy.NewTranslatingHandler(x.upgradeTo(location, transport), translator, wsstream.IsWebSocketRequestWithStreamCloseProtocol).ServeHTTP(x.w, x.r)
+	if !wsstream.IsWebSocketRequestWithStreamCloseProtocol(x.r) {
+		x.upgradeTo(location, transport).ServeHTTP(x.w, x.r)
+		return nil
+	}
+	ctx, hangUp := context.WithCancel(x.ctx)
+	defer hangUp()
+	streamproxy.NewStreamTranslatorHandler(location, transport, 0, wanted).ServeHTTP(hangupWriter{x.w, hangUp}, x.r.WithContext(ctx))
 	return nil
 }
 

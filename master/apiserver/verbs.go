@@ -28,7 +28,11 @@ func (s *Server) serveResource(x *exchange) error {
 	if verb == "list" || verb == "deletecollection" {
 		metadata = asMetadataList
 	}
-	if err := x.negotiate(asTable, metadata); err != nil {
+	offered := []string{metadata, asTable}
+	if call.Act != nil {
+		offered = offered[:1] // what is not stored has no columns
+	}
+	if err := x.negotiate(offered...); err != nil {
 		return err
 	}
 	switch verb {

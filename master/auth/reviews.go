@@ -99,6 +99,6 @@ func (a *Authorizer) reviewRules(_ context.Context, caller user.Info, review *au
 		}
 	}
 	_, status.Incomplete = NodeName(caller)
-	review.Status = status
+	*review = authorizationv1.SelfSubjectRulesReview{Status: status}
 	return nil
 }

@@ -47,7 +47,11 @@ type eventSink struct {
 }
 
 func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
-	return registry.WriterOf(s.actor, kinds.Events).Create(s.ctx, event.DeepCopy())
+	created, err := registry.WriterOf(s.actor, kinds.Events).Create(s.ctx, event.DeepCopy())
+	if s.ctx.Err() != nil {
+		return event, nil // losing it as the master stops is not worth the broadcaster's complaint
+	}
+	return created, err
 }
 
 func (s eventSink) Update(event *corev1.Event) (*corev1.Event, error) {

@@ -61,8 +61,10 @@ func (c controller) sync(ctx context.Context, key control.Key) (time.Duration, e
 	if crd == nil {
 		return 0, nil
 	}
-	if crd.DeletionTimestamp != nil {
-		return 0, c.finalize(ctx, crd)
+	// Its objects can be deleted only while it is established.
+	table := c.actor.Registry.Store.CustomTable(schema.GroupResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural})
+	if crd.DeletionTimestamp != nil && (established(crd) || table.Len() == 0) {
+		return 0, c.finalize(ctx, crd, table)
 	}
 	wanted := &crdType{ObjectMeta: crd.ObjectMeta, Spec: crd.Spec, Status: *crd.Status.DeepCopy()}
 	acceptNames(wanted, c.inGroup(crd))
@@ -126,13 +128,11 @@ func approval(crd *crdType) condition {
 }
 
 // finalize relies on admission, which lets no object in once its definition is being deleted.
-func (c controller) finalize(ctx context.Context, crd *crdType) error {
+func (c controller) finalize(ctx context.Context, crd *crdType, table *store.Table) error {
 	if !apihelpers.CRDHasFinalizer(crd, apiextensionsv1.CustomResourceCleanupFinalizer) {
 		return nil
 	}
-	r := c.actor.Registry
-	table := r.Store.CustomTable(schema.GroupResource{Group: crd.Spec.Group, Resource: crd.Spec.Names.Plural})
-	if resource := r.ForTable(table); resource != nil {
+	if resource := c.actor.Registry.ForTable(table); resource != nil {
 		err := control.Each(table.Select(store.Query{}).Entries, func(entry *store.Entry) error {
 			if entry.Err != nil {
 				return entry.Err

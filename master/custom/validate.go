@@ -67,7 +67,7 @@ func (v *version) validate(obj, old kinds.Object) field.ErrorList {
 	if check.rules == nil {
 		return faults
 	}
-	if slices.ContainsFunc(faults, func(fault *field.Error) bool { return slices.Contains(malformed, fault.Type) }) {
+	if obj.GetName() == "" || slices.ContainsFunc(faults, func(fault *field.Error) bool { return slices.Contains(malformed, fault.Type) }) {
 		return append(faults, field.Invalid(nil, nil, "some validation rules were not checked because the object was invalid; correct the existing errors to complete validation"))
 	}
 	broken, _ := check.rules.Validate(ctx, nil, check.structural, content, previous, celconfig.RuntimeCELCostBudget, options...)

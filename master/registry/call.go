@@ -76,8 +76,14 @@ func (r *Registry) Admit(ctx context.Context, request *Request) error {
 	return r.Admission.Validate(ctx, request)
 }
 
-// commit stores obj in place of old, or deletes old if obj is nil.
+// commit stores obj in place of old, or deletes old if there is none. A dry run only pretends to.
 func (r *Registry) commit(ctx context.Context, request *Request, old *store.Entry, stored kinds.Object) (*store.Entry, error) {
+	switch {
+	case request.DryRun && stored == nil:
+		return nil, nil
+	case request.DryRun:
+		return request.Resource.Table.Preview(stored)
+	}
 	entry, err := r.Store.Commit(ctx, store.Transaction{
 		Write:  store.Write{Table: request.Resource.Table, Old: old, New: stored},
 		Guards: request.Guards, Ledgers: request.Ledgers, Term: request.term,

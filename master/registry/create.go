@@ -31,12 +31,15 @@ func (r *Registry) Create(ctx context.Context, call *Call, obj kinds.Object) (ru
 	}
 	obj.GetObjectKind().SetGroupVersionKind(call.GVK)
 	call.applyDefaults(obj)
+	// A subresource's object, or a Binding, is an order. Its UID may be a precondition.
+	if call.Name == "" && call.GVK != bindingKind {
+		clearSystemFields(obj)
+		if err := call.track(call.Resource.New(), obj); err != nil {
+			return nil, err
+		}
+	}
 	if call.Act != nil {
 		return r.act(ctx, call, obj)
-	}
-	clearSystemFields(obj)
-	if err := call.track(call.Resource.New(), obj); err != nil {
-		return nil, err
 	}
 	return r.insert(ctx, call, obj)
 }
@@ -130,9 +133,6 @@ func (r *Registry) attemptInsert(ctx context.Context, call *Call, obj kinds.Obje
 			clash.ErrStatus.Message = fmt.Sprintf("object is being deleted: %s", clash.ErrStatus.Message)
 		}
 		return nil, clash
-	}
-	if call.DryRun {
-		return obj, nil
 	}
 	stored, err := resource.toStored(obj)
 	if err != nil {

@@ -31,7 +31,7 @@ type Deletion struct {
 func (r *Registry) Delete(ctx context.Context, call *Call, options *metav1.DeleteOptions) (Deletion, error) {
 	return untilSettled(func() (Deletion, error) {
 		entry, old, err := call.read()
-		if entry != nil && entry.Err != nil && ptr.Deref(options.IgnoreStoreReadErrorWithClusterBreakingPotential, false) && !call.DryRun {
+		if entry != nil && entry.Err != nil && ptr.Deref(options.IgnoreStoreReadErrorWithClusterBreakingPotential, false) {
 			_, err = r.commit(ctx, &Request{Call: call}, entry, nil)
 			return Deletion{Gone: true}, err
 		}
@@ -68,10 +68,10 @@ func (c *Call) checkPreconditions(obj kinds.Object, wanted *metav1.Preconditions
 func (r *Registry) remove(ctx context.Context, request *Request, entry *store.Entry, obj kinds.Object, options *metav1.DeleteOptions) (Deletion, error) {
 	resource := request.Resource
 	gone := resource.markDeleted(obj, options, time.Now())
-	if request.DryRun {
-		return Deletion{obj, gone}, nil
-	}
 	if gone {
+		if old, ok := request.Old.(kinds.Object); ok && resource.GracePeriod == nil {
+			obj = old
+		}
 		_, err := r.commit(ctx, request, entry, nil)
 		return Deletion{obj, true}, err
 	}

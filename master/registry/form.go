@@ -55,7 +55,7 @@ func (r *Resource) AddForm(form *Form) {
 
 func (r *Resource) addDeclaredForms(emptyObject func() kinds.Object) {
 	empty := func() runtime.Object { return emptyObject() }
-	whole := &Form{GVK: r.GVK, Empty: empty, prepare: r.prepareUpdate, validate: r.validateUpdate}
+	whole := &Form{GVK: r.GVK, Empty: empty, prepare: r.prepareUpdate, validate: r.validateUpdate, ignores: r.Ignores}
 	switch {
 	case r.Transient:
 		whole.Verbs = []string{"create"}
@@ -67,7 +67,7 @@ func (r *Resource) addDeclaredForms(emptyObject func() kinds.Object) {
 	r.AddForm(whole)
 	readWrite := []string{"get", "patch", "update"}
 	if r.Status != nil {
-		whole.ignores = []string{Status}
+		whole.ignores = append([]string{Status}, r.Ignores...)
 		r.AddForm(&Form{Name: Status, GVK: r.GVK, Verbs: readWrite, Empty: empty, prepare: r.prepareStatus, validate: r.Status.Validate, ignores: []string{"spec"}})
 	}
 	for _, part := range r.Parts {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -59,6 +60,14 @@ func (r *Registry) Get(ctx context.Context, call *Call, resourceVersion string) 
 	if _, err := r.reach(ctx, resourceVersion); err != nil {
 		return nil, err
 	}
+	if compute := call.Resource.compute; compute != nil {
+		for _, obj := range compute() {
+			if obj.GetName() == call.Object {
+				return obj, nil
+			}
+		}
+		return nil, apierrors.NewNotFound(call.Resource.GroupResource(), call.Object)
+	}
 	entry := call.Resource.Table.Get(call.Namespace, call.Object)
 	if entry == nil {
 		return nil, apierrors.NewNotFound(call.Resource.GroupResource(), call.Object)
@@ -102,6 +111,9 @@ func (r *Registry) List(ctx context.Context, call *Call, options *metainternalve
 	selected, err := newSelector(call, options)
 	if err != nil {
 		return Page{}, err
+	}
+	if compute := call.Resource.compute; compute != nil {
+		return Page{Items: slices.DeleteFunc(compute(), func(obj kinds.Object) bool { return !selected.matches(obj) })}, nil
 	}
 	start, err := r.startOf(ctx, options)
 	if err != nil {

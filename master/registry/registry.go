@@ -66,6 +66,16 @@ func New(s *store.Store, enabled func(schema.GroupVersionResource) bool) *Regist
 	return r
 }
 
+// AddComputed serves a kind whose objects are made for each get and list.
+func (r *Registry) AddComputed(kind *kinds.Kind, empty func() kinds.Object, compute func() []kinds.Object) {
+	resource := newResource(kind, nil, empty)
+	resource.Forms[0].Verbs, resource.compute = []string{"get", "list"}, compute
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	r.fixed = append(r.fixed, resource)
+	r.publish()
+}
+
 // Of returns the resource of a built-in kind.
 func (r *Registry) Of(kind *kinds.Kind) *Resource { return r.builtin[kind] }
 

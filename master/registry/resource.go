@@ -33,6 +33,8 @@ type Resource struct {
 	// ReplicasPath is the field that the scale subresource sets.
 	ReplicasPath []string
 
+	// compute stands in for Table in a resource that can only be read.
+	compute       func() []kinds.Object
 	typeConverter func() (managedfields.TypeConverter, error)
 }
 

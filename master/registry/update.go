@@ -128,9 +128,6 @@ func (r *Registry) attemptUpdate(ctx context.Context, call *Call, entry *store.E
 // replace stores an accepted update, which may also be a deletion's last step.
 func (r *Registry) replace(ctx context.Context, request *Request, entry *store.Entry, old, obj kinds.Object) (kinds.Object, error) {
 	resource := request.Resource
-	if request.DryRun {
-		return obj, nil
-	}
 	if grace := old.GetDeletionGracePeriodSeconds(); old.GetDeletionTimestamp() != nil && (grace == nil || *grace == 0) && !resource.held(obj) {
 		_, err := r.commit(ctx, request, entry, nil)
 		return obj, err

@@ -97,11 +97,26 @@ func (t *Table) fill(entry *Entry, value []byte) (err error) {
 		if gvk, err = codec.DecodeProtobuf(value, entry.Object); err == nil && gvk != t.kind.GVK {
 			err = fmt.Errorf("it holds a %s", gvk)
 		}
+		if t.kind.Restore != nil {
+			t.kind.Restore(entry.Object)
+		}
 		// Sizing fills each Quantity's text cache, which readers would race to do.
 		entry.Object.(codec.Message).Size()
 	}
 	entry.Object.SetResourceVersion(strconv.FormatInt(entry.Revision, 10))
 	return err
+}
+
+// Preview returns obj as it would be read if it were stored.
+func (t *Table) Preview(obj kinds.Object) (*Entry, error) {
+	value, err := t.encode(obj)
+	if err != nil {
+		return nil, err
+	}
+	entry := &Entry{Path: Path(obj.GetNamespace(), obj.GetName())}
+	err = t.fill(entry, value)
+	entry.Object.SetResourceVersion(obj.GetResourceVersion())
+	return entry, err
 }
 
 // Same reports whether storing obj would leave the entry's value as it is.

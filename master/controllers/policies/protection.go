@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	"skiff/master/admission"
 	"skiff/master/control"
@@ -15,7 +17,7 @@ import (
 	"skiff/master/store"
 )
 
-// protectVolumes lets a deleted claim go once no pod uses it, and a volume once no claim does.
+// protectVolumes lets a deleted claim go once no pod uses it, and a volume or a class once no claim does.
 func protectVolumes(ctx context.Context, h *control.Host) {
 	podView := store.ViewOf(h.Store, kinds.Pods)
 	claims := releaseWhenUnused(ctx, h, "pvc-protection-controller", kinds.PersistentVolumeClaims, admission.ClaimProtection, func(claim *corev1.PersistentVolumeClaim) bool {
@@ -32,6 +34,17 @@ func protectVolumes(ctx context.Context, h *control.Host) {
 	})
 	releaseWhenUnused(ctx, h, "pv-protection-controller", kinds.PersistentVolumes, admission.VolumeProtection, func(volume *corev1.PersistentVolume) bool {
 		return volume.Status.Phase == corev1.VolumeBound
+	})
+	claimView := store.ViewOf(h.Store, kinds.PersistentVolumeClaims)
+	classes := releaseWhenUnused(ctx, h, "volumeattributesclass-protection-controller", kinds.VolumeAttributesClasses, admission.ClassProtection, func(class *storagev1.VolumeAttributesClass) bool {
+		return slices.ContainsFunc(claimView.List(""), func(claim *corev1.PersistentVolumeClaim) bool {
+			return ptr.Deref(claim.Spec.VolumeAttributesClassName, "") == class.Name
+		})
+	})
+	claimView.OnChange(ctx, func(old, _ *corev1.PersistentVolumeClaim) {
+		if old != nil && old.Spec.VolumeAttributesClassName != nil {
+			classes.Add(control.Key{Name: *old.Spec.VolumeAttributesClassName})
+		}
 	})
 }
 

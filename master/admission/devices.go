@@ -1,0 +1,39 @@
+package admission
+
+import (
+	"context"
+
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"skiff/master/kinds"
+	"skiff/master/registry"
+	"skiff/master/store"
+)
+
+// checkAdminAccess lets a claim ask for a device that others use only in a namespace marked for that.
+func (c *Chain) checkAdminAccess(_ context.Context, request *registry.Request) error {
+	var spec *resourcev1.ResourceClaimSpec
+	path := specPath
+	switch obj := request.New.(type) {
+	case *resourcev1.ResourceClaim:
+		spec = &obj.Spec
+	case *resourcev1.ResourceClaimTemplate:
+		spec, path = &obj.Spec.Spec, specPath.Child("spec")
+	}
+	if spec == nil || !stores(request) {
+		return nil
+	}
+	if namespace := store.ViewOf(c.store, kinds.Namespaces).Get("", request.Namespace); namespace != nil && namespace.Labels[resourcev1.DRAAdminNamespaceLabelKey] == "true" {
+		return nil
+	}
+	for i, wanted := range spec.Devices.Requests {
+		if wanted.Exactly != nil && ptr.Deref(wanted.Exactly.AdminAccess, false) {
+			return apierrors.NewInvalid(request.GVK.GroupKind(), request.Object, field.ErrorList{field.Forbidden(path.Child("devices", "requests").Index(i).Child("adminAccess"),
+				"admin access to devices requires the `"+resourcev1.DRAAdminNamespaceLabelKey+": true` label on the containing namespace")})
+		}
+	}
+	return nil
+}

@@ -1,0 +1,146 @@
+//go:build e2e
+
+package api
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const newImage = `{"spec":{"template":{"spec":{"containers":[{"name":"main","image":"example.com/a:2"}]}}}}`
+
+// readyUntil marks the pods ready as they appear, until a field of the Deployment has the value.
+func (s *server) readyUntil(name, field, want string) {
+	s.t.Helper()
+	s.awaitAnswer(http.StatusOK, "", func() reply {
+		for _, pod := range s.get(pods + "?fieldSelector=status.phase=Pending").names() {
+			s.patchAs(strategicPatch, pods+"/"+pod+"/status", `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`)
+		}
+		deployment := s.get(deployments + "/" + name)
+		if deployment.at(field) != want || deployment.at("status.observedGeneration") != deployment.at("metadata.generation") {
+			deployment.code = 0
+		}
+		return deployment
+	})
+}
+
+const progress = `status.conditions[?(@.type=="Progressing")].reason`
+
+func TestRolloutStopsAtUnreadyPodsAndRollsBack(t *testing.T) {
+	s := start(t)
+	s.create(deployments, workload("a", 4, "progressDeadlineSeconds: 1, strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 1}}"))
+	s.readyUntil("a", progress, "NewReplicaSetAvailable")
+	s.patchAs(strategicPatch, deployments+"/a", newImage).is(http.StatusOK)
+	s.await(deployments+"/a", "status.updatedReplicas", "2")
+	s.await(deployments+"/a", progress, "ProgressDeadlineExceeded").has("status.availableReplicas", "3", "status.replicas", "5")
+
+	s.kubectl("", "rollout", "undo", "deployment/a")
+	s.readyUntil("a", progress, "NewReplicaSetAvailable")
+	contains(t, s.kubectl("", "rollout", "status", "deployment/a"), "successfully rolled out")
+	s.get(deployments+"/a").has(`metadata.annotations.deployment\.kubernetes\.io/revision`, "3")
+	s.await(pods, "items[*].spec.containers[0].image", strings.TrimSpace(strings.Repeat("example.com/a:1 ", 4)))
+}
+
+func TestRecreateWaitsForTheLastOldPod(t *testing.T) {
+	s := start(t)
+	s.create(deployments, workload("a", 1, "strategy: {type: Recreate}, revisionHistoryLimit: 0"))
+	old := s.awaitCount(pods, 1)[0]
+	s.create(pods+"/"+old+"/binding", named(old)+"target: {name: somewhere}")
+	s.patchAs(strategicPatch, deployments+"/a", newImage).is(http.StatusOK)
+	s.await(deployments+"/a", "status.terminatingReplicas", "1")
+	s.get(pods).has("items[*].metadata.name", old)
+	s.remove(pods + "/" + old + "?gracePeriodSeconds=0")
+	s.await(pods, "items[*].spec.containers[0].image", "example.com/a:2")
+	s.awaitCount(replicaSets, 1)
+}
+
+func TestReplicaSetReleasesAndReports(t *testing.T) {
+	s := start(t)
+	s.create(quotas, named("a")+"spec: {hard: {pods: 3}}")
+	s.create(replicaSets, workload("a", 2, ""))
+	released := s.awaitCount(pods, 2)[0]
+	s.patch(pods+"/"+released, `{"metadata":{"labels":{"app":"debugging"}}}`)
+	s.awaitCount(pods, 3)
+	s.get(pods+"/"+released).has("metadata.ownerReferences", "")
+	s.patch(replicaSets+"/a/scale", `{"spec":{"replicas":3}}`)
+	s.await(replicaSets+"/a", "status.conditions[*].reason", "FailedCreate")
+	s.remove(quotas + "/a")
+	s.await(replicaSets+"/a", "status.replicas", "3").has("status.conditions", "")
+}
+
+func TestEndpoints(t *testing.T) {
+	s := start(t)
+	const own = slicesPath + "?labelSelector=kubernetes.io/service-name=a"
+	s.create(services, named("a")+"spec: {selector: {app: a}, ports: [{port: 80, targetPort: 8080}]}")
+	s.create(pods, labelled("a", "app: a")+podSpec("nodeName: somewhere", ""))
+	s.markReady("a", "10.244.0.5")
+	s.await(own, "items[*].endpoints[*].conditions", `{"ready":true,"serving":true,"terminating":false}`).has("items[*].ports[*].port", "8080")
+	s.await(inDefault+"/endpoints/a", "subsets[*].addresses[*].ip", "10.244.0.5")
+	s.remove(pods + "/a")
+	s.await(own, "items[*].endpoints[*].conditions", `{"ready":false,"serving":true,"terminating":true}`)
+	s.remove(services + "/a")
+	s.awaitCount(own, 0)
+	s.awaitGone(inDefault + "/endpoints/a")
+
+	s.create(services, named("a")+"spec: {ports: [{port: 80}]}")
+	s.create(inDefault+"/endpoints", named("a")+"subsets: [{addresses: [{ip: 192.0.2.7}], ports: [{port: 81}]}]")
+	s.await(own, "items[*].endpoints[*].addresses[0]", "192.0.2.7")
+
+	s.remove(services + "/kubernetes")
+	s.await(services+"/kubernetes", "spec.clusterIP", "10.96.0.1")
+}
+
+func TestEvictionsKeepToTheBudget(t *testing.T) {
+	s := start(t)
+	const budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+	s.addNode("a", "")
+	s.create(deployments, workload("a", 6, ""))
+	s.readyUntil("a", "status.availableReplicas", "6")
+	s.awaitCount(pods+"?fieldSelector=spec.nodeName=a", 6)
+	s.create(budgets, named("a")+"spec: {maxUnavailable: 2, selector: {matchLabels: {app: a}}}")
+	s.await(budgets+"/a", "status.disruptionsAllowed", "2")
+	names := s.get(pods).names()
+	equal(t, len(concurrently(6, http.StatusTooManyRequests, func(i int) reply { return s.post(pods+"/"+names[i]+"/eviction", named(names[i])) })), 4)
+	s.get(pods).has(`items[*].status.conditions[?(@.type=="DisruptionTarget")].status`, "True True")
+}
+
+func TestSchedulerFitsAndSpreads(t *testing.T) {
+	s := start(t)
+	for _, name := range []string{"a", "b", "c"} {
+		s.addNode(name, "")
+	}
+	ranges := strings.Fields(s.get(nodes).at("items[*].spec.podCIDR"))
+	equal(t, fmt.Sprint(ranges), "[10.244.0.0/24 10.244.1.0/24 10.244.2.0/24]")
+	s.create(deployments, workload("web", 6, ""))
+	s.awaitCount(pods+"?fieldSelector=spec.nodeName!=", 6)
+	equal(t, fmt.Sprint(slices.Sorted(strings.FieldsSeq(s.get(pods).at("items[*].spec.nodeName")))), "[a a b b c c]")
+
+	const why = `status.conditions[?(@.type=="PodScheduled")].message`
+	s.patch(nodes+"/a", `{"spec":{"unschedulable":true}}`)
+	s.patch(nodes+"/b", `{"spec":{"taints":[{"key":"own","effect":"NoSchedule"}]}}`)
+	for _, name := range []string{"first", "second"} {
+		s.create(pods, named(name)+podSpec("", "resources: {requests: {cpu: 3}}"))
+	}
+	s.await(pods+"/second", why, "0/3 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated taint {own: }, 1 node(s) were unschedulable.")
+	s.remove(pods + "/first?gracePeriodSeconds=0")
+	s.await(pods+"/second", "spec.nodeName", "c")
+}
+
+func TestTaintsEvict(t *testing.T) {
+	s := start(t)
+	s.addNode("a", "")
+	s.addNode("b", "")
+	for name, toleration := range map[string]string{"brief": "tolerationSeconds: 1", "patient": ""} {
+		s.create(pods, named(name)+podSpec("nodeName: a, tolerations: [{key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, "+toleration+"}]", ""))
+	}
+	s.patch(nodes+"/a/status", `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)
+	s.await(pods+"/brief", "metadata.deletionGracePeriodSeconds", "30")
+	s.get(pods+"/patient").has("metadata.deletionTimestamp", "")
+
+	// With every node down, the fault may be the master's own.
+	s.patch(nodes+"/b/status", `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)
+	s.await(nodes, "items[*].spec.taints[*].effect", "NoSchedule NoSchedule")
+}
