@@ -70,6 +70,11 @@ func masterSettings(config *master.Config) []setting {
 			}},
 		{name: "service-range", usage: "take Services' addresses from `RANGE`", fallback: master.DefaultServiceRange, set: parsed(&config.ServiceRange, provision.ParseRange)},
 		{name: "pod-range", usage: "give each node a /24 of `RANGE`", fallback: master.DefaultPodRange, set: parsed(&config.PodRange, provision.ParseRange)},
+		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler", many: true,
+			set: func(part string) error {
+				config.Disable = append(config.Disable, master.Part(part))
+				return nil
+			}},
 		{name: "runtime-config", usage: "switch a part of the API off or on: `GROUP/VERSION[/RESOURCE]=false`", many: true,
 			set: func(pair string) (err error) {
 				key, value, found := strings.Cut(pair, "=")

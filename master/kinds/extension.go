@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	crdvalidation "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/validation"
@@ -57,6 +58,16 @@ var CustomResourceDefinitions = declare(Declaration[*definition]{
 			})
 		},
 	},
+	// The finalizer holds the definition until its objects have gone.
+	MarkDeleting: func(crd *definition) {
+		if !apihelpers.CRDHasFinalizer(crd, apiextensionsv1.CustomResourceCleanupFinalizer) {
+			crd.Finalizers = append(crd.Finalizers, apiextensionsv1.CustomResourceCleanupFinalizer)
+		}
+		apihelpers.SetCRDCondition(crd, apiextensionsv1.CustomResourceDefinitionCondition{
+			Type: apiextensionsv1.Terminating, Status: apiextensionsv1.ConditionTrue,
+			Reason: "InstanceDeletionPending", Message: "CustomResourceDefinition marked for deletion; CustomResource deletion will begin soon",
+		})
+	},
 	Columns: nameAndCreation[*definition](),
 })
 
@@ -98,14 +109,14 @@ func internalSchema(version *apiextensionsv1.CustomResourceDefinitionVersion) *a
 	return &schema
 }
 
-// withSafeSelectors leaves out the selectable fields of a version whose schema is not
-// structural. The library would panic on them, where it should refuse the schema.
+// withSafeSelectors leaves out the selectable fields of a version whose schema is missing or
+// not structural. The library would panic on them, where it should refuse the schema.
 func withSafeSelectors(crd *definition) *definition {
 	crd = ShallowCopy(crd)
 	crd.Spec.Versions = slices.Clone(crd.Spec.Versions)
 	for i := range crd.Spec.Versions {
 		if version := &crd.Spec.Versions[i]; len(version.SelectableFields) > 0 {
-			if _, err := structuralschema.NewStructural(internalSchema(version)); err != nil {
+			if _, err := structuralschema.NewStructural(internalSchema(version)); err != nil || version.Schema == nil || version.Schema.OpenAPIV3Schema == nil {
 				version.SelectableFields = nil
 			}
 		}
