@@ -45,6 +45,8 @@ type Traits struct {
 	Encrypted bool
 	// Ignores lists top-level fields, besides the status, that a write takes no ownership of.
 	Ignores []string
+	// Deprecation, when set, is the warning given on every request.
+	Deprecation string
 	// Inert, when set, is the warning given on writes: nothing acts on the kind.
 	Inert string
 }

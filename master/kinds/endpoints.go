@@ -18,7 +18,10 @@ import (
 
 // Endpoints list the addresses behind a Service, in the form that preceded slices.
 var Endpoints = declare(Declaration[*corev1.Endpoints]{
-	Traits: Traits{Resource: corev1.SchemeGroupVersion.WithResource("endpoints"), Namespaced: true, ShortNames: []string{"ep"}, CreateOnUpdate: true},
+	Traits: Traits{
+		Resource: corev1.SchemeGroupVersion.WithResource("endpoints"), Namespaced: true, ShortNames: []string{"ep"}, CreateOnUpdate: true,
+		Deprecation: "v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice",
+	},
 	Default: func(e *corev1.Endpoints) {
 		for _, subset := range e.Subsets {
 			for i := range subset.Ports {

@@ -121,6 +121,9 @@ func validateJob(root check.At, job *batchv1.Job) {
 	if selector, err := metav1.LabelSelectorAsSelector(job.Spec.Selector); err == nil {
 		validateSelected(at.Field("template"), job.Spec.Template.Labels, selector)
 	}
+	if !*job.Spec.ManualSelector && job.Spec.Selector != nil {
+		validateGeneratedSelector(root, job)
+	}
 }
 
 func validateNewJob(root check.At, job *batchv1.Job) {
@@ -130,13 +133,14 @@ func validateNewJob(root check.At, job *batchv1.Job) {
 			root.Field("metadata", "name").Invalidf(job.Name, "will not able to create pod with invalid DNS label: %s", longest)
 		}
 	}
-	if *job.Spec.ManualSelector {
-		return
-	}
+}
+
+func validateGeneratedSelector(root check.At, job *batchv1.Job) {
 	generated := generatedJobLabels(job)
 	for key, wanted := range generated {
-		if value := job.Spec.Template.Labels[key]; value != wanted {
-			root.Field("spec", "template", "metadata", "labels").Key(key).Invalidf(value, "must be '%s'", wanted)
+		at := root.Field("spec", "template", "metadata", "labels").Key(key)
+		if value, found := job.Spec.Template.Labels[key]; !at.RequireIf(!found, "must be '"+wanted+"'") && value != wanted {
+			at.Invalidf(value, "must be '%s'", wanted)
 		}
 	}
 	if selector, err := metav1.LabelSelectorAsSelector(job.Spec.Selector); err == nil && !selector.Matches(labels.Set(generated)) {

@@ -51,7 +51,7 @@ var Nodes = declare(Declaration[*corev1.Node]{
 func defaultNode(node *corev1.Node) {
 	fill.Clear(&node.Spec.PodPreemptionPolicy)
 	fill.FirstOf(&node.Spec.PodCIDR, &node.Spec.PodCIDRs)
-	if node.Status.Allocatable == nil && node.Status.Capacity != nil {
+	if len(node.Status.Allocatable) == 0 && len(node.Status.Capacity) > 0 {
 		node.Status.Allocatable = node.Status.Capacity.DeepCopy()
 	}
 	fill.Resources(node.Status.Capacity, node.Status.Allocatable)

@@ -25,6 +25,7 @@ var Services = declare(Declaration[*corev1.Service]{
 	ValidName: apivalidation.NameIsDNSLabel,
 	Default:   defaultService,
 	PrepareCreate: func(s *corev1.Service) {
+		dropInternalPolicy(&s.Spec)
 		if s.Spec.ClusterIP != "" && len(s.Spec.ClusterIPs) == 0 {
 			s.Spec.ClusterIPs = []string{s.Spec.ClusterIP}
 		}
@@ -33,6 +34,7 @@ var Services = declare(Declaration[*corev1.Service]{
 		keepAllocations(&s.Spec, &old.Spec)
 		followClusterIP(&s.Spec, &old.Spec)
 		dropLeftovers(&s.Spec, &old.Spec)
+		dropInternalPolicy(&s.Spec)
 		if s.Spec.Type != corev1.ServiceTypeLoadBalancer {
 			s.Status.LoadBalancer = corev1.LoadBalancerStatus{}
 		}
@@ -101,8 +103,6 @@ func defaultService(s *corev1.Service) {
 	}
 	if hasNodePorts(spec) || spec.Type == corev1.ServiceTypeClusterIP {
 		fill.Nil(&spec.InternalTrafficPolicy, corev1.ServiceInternalTrafficPolicyCluster)
-	} else if !hasClusterIP(spec) {
-		fill.Clear(&spec.InternalTrafficPolicy)
 	}
 	if !isLoadBalancer(spec) {
 		return
@@ -112,6 +112,14 @@ func defaultService(s *corev1.Service) {
 		if ingress := &s.Status.LoadBalancer.Ingress[i]; ingress.IP != "" {
 			fill.Nil(&ingress.IPMode, corev1.LoadBalancerIPModeVIP)
 		}
+	}
+}
+
+// dropInternalPolicy applies to a Service that routes no traffic. It leaves a malformed policy to be refused.
+func dropInternalPolicy(spec *corev1.ServiceSpec) {
+	policy := ptr.Deref(spec.InternalTrafficPolicy, "")
+	if !hasClusterIP(spec) && (policy == corev1.ServiceInternalTrafficPolicyCluster || policy == corev1.ServiceInternalTrafficPolicyLocal) {
+		spec.InternalTrafficPolicy = nil
 	}
 }
 

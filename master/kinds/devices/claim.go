@@ -113,23 +113,18 @@ func ValidateClaim(spec check.At, claim *resourcev1.ResourceClaimSpec) {
 
 func request(at check.At, r *resourcev1.DeviceRequest) {
 	at.Field("name").DNSLabel(r.Name)
-	switch e := r.Exactly; {
-	case e == nil && len(r.FirstAvailable) == 0:
-		at.Required("exactly one of `exactly` or `firstAvailable` is required")
-	case e != nil && len(r.FirstAvailable) > 0:
-		at.Invalid(nil, "exactly one of `exactly` or `firstAvailable` is required, but multiple fields are set")
-	case e != nil:
+	exactlyOne(at, check.Count(r.Exactly != nil, len(r.FirstAvailable) > 0), "`exactly` and `firstAvailable`")
+	if e := r.Exactly; e != nil {
 		wish(at.Field("exactly"), &resourcev1.DeviceSubRequest{
 			DeviceClassName: e.DeviceClassName, Selectors: e.Selectors, AllocationMode: e.AllocationMode, Count: e.Count, Tolerations: e.Tolerations, Capacity: e.Capacity,
 		})
-	default:
-		seen := check.Seen[string]{}
-		each(at.Field("firstAvailable"), r.FirstAvailable, resourcev1.FirstAvailableDeviceRequestMaxSize, func(at check.At, s *resourcev1.DeviceSubRequest) {
-			at.Field("name").DNSLabel(s.Name)
-			seen.Once(at.Field("name"), s.Name)
-			wish(at, s)
-		})
 	}
+	seen := check.Seen[string]{}
+	each(at.Field("firstAvailable"), r.FirstAvailable, resourcev1.FirstAvailableDeviceRequestMaxSize, func(at check.At, s *resourcev1.DeviceSubRequest) {
+		at.Field("name").DNSLabel(s.Name)
+		seen.Once(at.Field("name"), s.Name)
+		wish(at, s)
+	})
 }
 
 // wish checks what an exact request and an alternative have in common.

@@ -38,7 +38,12 @@ func (s *subject) containers() {
 			s.ephemeral(at, c)
 			continue
 		}
-		if c.list == regularContainers || c.RestartPolicy != nil {
+		restartsItself := func(rule corev1.ContainerRestartRule) bool {
+			return rule.Action != corev1.ContainerRestartRuleActionRestartAllContainers
+		}
+		if c.isSidecar() && slices.ContainsFunc(c.RestartPolicyRules, restartsItself) {
+			at.Field("restartPolicyRules").Forbidden("a sidecar always restarts, so its rules may only restart all containers")
+		} else if c.list == regularContainers || c.RestartPolicy != nil {
 			restartRules(at, c.Container)
 		}
 		if c.list == regularContainers || c.isSidecar() {

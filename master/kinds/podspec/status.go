@@ -90,6 +90,7 @@ func containerStatuses(list check.At, statuses, old []corev1.ContainerStatus, sp
 		status := &statuses[i]
 		if user := status.User; user != nil && user.Linux != nil {
 			at := list.Index(i).Field("user", "linux")
+			at.ForbidIf(isWindows(spec), "cannot be set for a windows pod")
 			check.Between(at.Field("uid"), user.Linux.UID, 0, 1<<32-1)
 			unixID(at.Field("gid"), &user.Linux.GID)
 			for j := range user.Linux.SupplementalGroups {
@@ -172,8 +173,8 @@ func extendedClaim(at check.At, status *corev1.PodExtendedResourceClaimStatus, s
 	list.RequireIf(len(status.RequestMappings) == 0, "at least one request mapping is required")
 	containers := slices.Concat(spec.InitContainers, spec.Containers)
 	for i, mapping := range status.RequestMappings {
-		at := list.Index(i)
 		at.Field("requestName").DNSLabel(mapping.RequestName)
+		at := list.Index(i)
 		if j := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == mapping.ContainerName }); j < 0 {
 			at.Field("containerName").Invalid(mapping.ContainerName, "must be the name of one of the pod's containers")
 		} else if !asksFor(&containers[j].Resources, corev1.ResourceName(mapping.ResourceName)) {

@@ -159,6 +159,15 @@ func pairUp(a, b []corev1.Container) bool {
 	return slices.EqualFunc(a, b, func(a, b corev1.Container) bool { return a.Name == b.Name })
 }
 
+func sameContainers(list check.At, containers, old []corev1.Container) {
+	if list.ForbidIf(len(containers) != len(old), "containers may not be added or removed on resize") {
+		return
+	}
+	for i := range containers {
+		list.Index(i).Field("name").ForbidIf(containers[i].Name != old[i].Name, "containers may not be renamed or reordered on resize")
+	}
+}
+
 // ValidateResize allows changes to the CPU and memory of containers that keep running.
 func ValidateResize(root check.At, pod, old *corev1.Pod) {
 	at := root.Field("spec")
@@ -167,13 +176,13 @@ func ValidateResize(root check.At, pod, old *corev1.Pod) {
 		return
 	}
 	ValidatePod(root, pod)
-	const fixedList = "may not be added, removed, renamed or reordered on resize"
-	if at.Field(regularContainers).ForbidIf(!pairUp(pod.Spec.Containers, old.Spec.Containers), fixedList) ||
-		at.Field(initContainers).ForbidIf(!pairUp(pod.Spec.InitContainers, old.Spec.InitContainers), fixedList) {
-		return
-	}
 	if class := QOSClass(pod); class != QOSClass(old) {
 		at.Invalid(class, "Pod QOS Class may not change as a result of resizing")
+	}
+	sameContainers(at.Field(regularContainers), pod.Spec.Containers, old.Spec.Containers)
+	sameContainers(at.Field(initContainers), pod.Spec.InitContainers, old.Spec.InitContainers)
+	if !pairUp(pod.Spec.Containers, old.Spec.Containers) || !pairUp(pod.Spec.InitContainers, old.Spec.InitContainers) {
+		return
 	}
 	for c := range allContainers(&pod.Spec) {
 		var before *corev1.Container
@@ -186,6 +195,7 @@ func ValidateResize(root check.At, pod, old *corev1.Pod) {
 		default:
 			continue
 		}
+		at.ForbidIf(!slices.Equal(c.ResizePolicy, before.ResizePolicy), "resizePolicy is immutable")
 		resources := c.in(at).Field("resources")
 		othersKept := resizeList(resources.Field("requests"), c.Resources.Requests, before.Resources.Requests)
 		othersKept = resizeList(resources.Field("limits"), c.Resources.Limits, before.Resources.Limits) && othersKept
