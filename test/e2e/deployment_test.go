@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"skiff/test/harness"
@@ -128,4 +130,35 @@ func TestDeploymentOnThreeNodes(t *testing.T) {
 	c.Kubectl("set", "image", "deployment/hello", "hello="+harness.ImageV2)
 	c.Kubectl("rollout", "status", "deployment/hello")
 	awaitReplies(t, c, "v2", c.AwaitReadyPods("app=hello", 3))
+}
+
+func TestRolloutsRefuseNoConnection(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 2)
+	awaitReplies(t, c, "v1", deployExample(t, c))
+	c.Kubectl("scale", "deployment/hello", "--replicas=2")
+	awaitReplies(t, c, "v1", c.AwaitReadyPods("app=hello", 2))
+
+	ctx, stop := context.WithTimeout(t.Context(), 2*harness.Patience)
+	defer stop()
+	var clients errgroup.Group
+	for node := 1; node <= 2; node++ {
+		clients.Go(func() error {
+			pace := time.NewTicker(5 * time.Millisecond)
+			defer pace.Stop()
+			for ; ctx.Err() == nil; <-pace.C {
+				if _, err := fetch("http://" + c.NodeAddress(node) + ":30080"); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	for round := range 10 {
+		c.Kubectl("set", "env", "deployment/hello", fmt.Sprint("VERSION=", round))
+		c.Kubectl("rollout", "status", "deployment/hello")
+	}
+	awaitReplies(t, c, "9", c.AwaitReadyPods("app=hello", 2))
+	stop()
+	harness.Check(t, clients.Wait())
 }
