@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
@@ -61,14 +63,20 @@ func askNodes(ctx context.Context, config *rest.Config, method string, body func
 	failures := make([]error, len(answers))
 	for i, answer := range answers {
 		url := client.RESTClient().Get().Resource("nodes").Name(answer.Node).SubResource("proxy").Suffix(tunnel.ImagesPath).URL()
-		asking.Go(func() {
-			if answers[i].Images, failures[i] = askNode(ctx, transport, method, url.String(), body()); failures[i] != nil {
-				failures[i] = fmt.Errorf("node %s: %w", answer.Node, failures[i])
-			}
-		})
+		asking.Go(func() { answers[i].Images, failures[i] = askNode(ctx, transport, method, url.String(), body()) })
 	}
 	asking.Wait()
-	return answers, errors.Join(failures...)
+	// A bad archive fails on every node, and is worth saying once.
+	failedWith := map[string][]string{}
+	for i, failure := range failures {
+		if failure != nil {
+			failedWith[failure.Error()] = append(failedWith[failure.Error()], answers[i].Node)
+		}
+	}
+	for _, reason := range slices.Sorted(maps.Keys(failedWith)) {
+		err = errors.Join(err, fmt.Errorf("%s (on %s)", reason, strings.Join(failedWith[reason], ", ")))
+	}
+	return answers, err
 }
 
 func askNode(ctx context.Context, client *http.Client, method, url string, body io.Reader) (images []tunnel.Image, err error) {

@@ -113,6 +113,7 @@ func TestDeploymentOnThreeNodes(t *testing.T) {
 	}
 	mustContain(t, c.Skiff("status"), "skiff-3", "Ready")
 	mustContain(t, c.Skiff("image", "ls"), harness.ImageV2, "3/3")
+	mustFail(t, c.Command("image", "load", exampleManifest), "(on skiff-1, skiff-2, skiff-3)")
 
 	deleted := pods[0].Name
 	c.Kubectl("delete", "pod", deleted)
