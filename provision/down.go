@@ -38,10 +38,11 @@ func (c *Cluster) Purge(ctx context.Context, reporter Reporter) error {
 		if err := reporter.Confirm(fmt.Sprintf("Delete cluster %q with all its objects, images and volumes?", c.Spec.Name)); err != nil {
 			return err
 		}
-		if err := c.stop(ctx, reporter, "Delete "+countNodes(c.Spec.Nodes), c.provider.Destroy); err != nil {
+		if err := c.stop(ctx, reporter, "Stop "+countNodes(c.Spec.Nodes), c.provider.Kill); err != nil {
 			return err
 		}
 	}
+	// All the disks go in one step, so an interruption leaves the whole cluster or none.
 	if err := local.Discard(c.dir); err != nil {
 		return err
 	}

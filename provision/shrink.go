@@ -67,7 +67,7 @@ func (c *Cluster) removeNode(ctx context.Context, client coreclient.CoreV1Interf
 	if err != nil {
 		return err
 	}
-	return c.provider.Destroy(ctx, machine)
+	return c.provider.Delete(machine)
 }
 
 // volumesOn names the PersistentVolumes that are tied to a node, and the hostPath

@@ -107,13 +107,13 @@ func (b *bringUp) certify(context.Context) error {
 }
 
 // start boots every machine at once: an agent keeps trying until its master listens.
-func (b *bringUp) start(context.Context) error {
+func (b *bringUp) start(ctx context.Context) error {
 	return eachMachine(b.machines(), func(machine provider.Machine) error {
 		files, err := b.files(machine)
 		if err != nil {
 			return err
 		}
-		return b.provider.Start(machine, files)
+		return b.provider.Start(ctx, machine, files)
 	})
 }
 

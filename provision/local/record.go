@@ -20,6 +20,8 @@ type record struct {
 	PID    int              `json:"pid,omitempty"`
 	// Birth tells the first process from a later one with its PID.
 	Birth string `json:"birth,omitempty"`
+	// Stopping is set once it has been told to shut down.
+	Stopping bool `json:"stopping,omitempty"`
 }
 
 func (p *Provider) recordPath(machine provider.Machine) string {

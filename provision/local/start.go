@@ -51,15 +51,15 @@ func (p *Provider) Path(machine provider.Machine, path string) (string, error) {
 // Running implements provider.Provider.
 func (p *Provider) Running(machine provider.Machine) bool {
 	found, _ := p.readRecord(machine)
-	return found.alive()
+	return found.alive() && !found.Stopping
 }
 
 // Start implements provider.Provider.
-func (p *Provider) Start(machine provider.Machine, files provider.Files) error {
+func (p *Provider) Start(ctx context.Context, machine provider.Machine, files provider.Files) error {
 	if p.Running(machine) {
 		return nil
 	}
-	if err := errors.Join(p.clearAway(machine), p.enterUnit()); err != nil {
+	if err := errors.Join(p.Stop(ctx, machine), p.enterUnit()); err != nil {
 		return err
 	}
 	groups, err := enclosure.PlanGroups("skiff-" + p.id + "-" + machine.Name)
@@ -81,7 +81,7 @@ func (p *Provider) Start(machine provider.Machine, files provider.Files) error {
 		return fmt.Errorf("connect to the bridge: %w", err)
 	}
 	pid := first.Process.Pid
-	if err := errors.Join(groups.Delegate(), p.writeRecord(machine, record{groups, pid, birthOf(pid)})); err != nil {
+	if err := errors.Join(groups.Delegate(), p.writeRecord(machine, record{Groups: groups, PID: pid, Birth: birthOf(pid)})); err != nil {
 		return err
 	}
 	if _, err := io.WriteString(goAhead, "\n"); err != nil {

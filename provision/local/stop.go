@@ -24,17 +24,20 @@ func (p *Provider) Stop(ctx context.Context, machine provider.Machine) error {
 	return p.end(ctx, machine, longestShutdown)
 }
 
-// Destroy implements provider.Provider.
-func (p *Provider) Destroy(ctx context.Context, machine provider.Machine) error {
-	if err := p.end(ctx, machine, 0); err != nil {
-		return err
-	}
-	return Discard(p.disk(machine))
+// Kill implements provider.Provider.
+func (p *Provider) Kill(ctx context.Context, machine provider.Machine) error {
+	return p.end(ctx, machine, 0)
 }
+
+// Delete implements provider.Provider.
+func (p *Provider) Delete(machine provider.Machine) error { return Discard(p.disk(machine)) }
 
 func (p *Provider) end(ctx context.Context, machine provider.Machine, patience time.Duration) error {
 	running, err := p.readRecord(machine)
 	if err == nil && running.alive() {
+		running.Stopping = true
+		// A full disk, which is a reason to stop a cluster, must not prevent it.
+		_ = p.writeRecord(machine, running)
 		err = endProcess(ctx, running, time.Now().Add(patience))
 	}
 	if err != nil {

@@ -47,13 +47,15 @@ type Provider interface {
 
 	// Path makes sure that the machine has a disk, and says where a file of it is.
 	Path(machine Machine, path string) (string, error)
-	// Start boots the machine unless it is running.
-	Start(machine Machine, files Files) error
+	// Start boots the machine unless it is running. It lets a shutdown finish first.
+	Start(ctx context.Context, machine Machine, files Files) error
 	// Await returns once the machine's daemons are ready, or one has failed.
 	Await(ctx context.Context, machine Machine) error
 	Running(machine Machine) bool
 	// Stop shuts the machine down and keeps its disk. Its pods get their grace period.
 	Stop(ctx context.Context, machine Machine) error
-	// Destroy ends the machine at once and deletes its disk.
-	Destroy(ctx context.Context, machine Machine) error
+	// Kill is Stop at once.
+	Kill(ctx context.Context, machine Machine) error
+	// Delete deletes the disk of a machine that has stopped.
+	Delete(machine Machine) error
 }

@@ -187,3 +187,30 @@ ports: [{name: "", protocol: UDP, port: %d}]
 		})
 	}
 }
+
+func TestALookupOutlastsAnAgentRestart(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	c.Apply(serverPod("one", "skiff-1", "") + service("web", "selector: {pod: one}, ports: [{port: 8080}]") +
+		strings.Replace(clientPod("client", ""), "name: main,", `name: main, command: [sh, -c, "for i in $(seq 2000); do wget -qO- web.default.svc.cluster.local.:8080; usleep 10000; done"],`, 1))
+	replies := func() (count int, log string) {
+		log, _ = harness.Run(c.KubectlCommand("logs", "client"))
+		return strings.Count(log, "from one"), log
+	}
+	awaitMore := func(than int) {
+		harness.Eventually(t, func() error {
+			if count, log := replies(); count < than+20 {
+				return fmt.Errorf("the client's log is:\n%s", log)
+			}
+			return nil
+		})
+	}
+	awaitMore(0)
+	c.Crash("skiff-1", "agent")
+	count, _ := replies()
+	awaitMore(count)
+	_, log := replies()
+	if _, sinceFirst, _ := strings.Cut(log, "from one"); strings.Contains(sinceFirst, "wget:") {
+		t.Errorf("a request failed:\n%s", sinceFirst)
+	}
+}

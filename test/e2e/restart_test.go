@@ -142,3 +142,36 @@ spec:
 		t.Errorf("the objects were\n%s\nand are now\n%s", before, after)
 	}
 }
+
+func TestUpAfterAnInterruptedDown(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	c.Apply(fmt.Sprintf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: stubborn}
+spec:
+  terminationGracePeriodSeconds: 3
+  containers: [{name: main, image: %s, command: [sleep, "3600"]}]
+`, harness.Image))
+	c.AwaitPod("stubborn", harness.PodReady)
+
+	down := c.Command("down")
+	harness.Check(t, down.Start())
+	harness.Eventually(t, func() error { return contains(fmt.Sprint(c.NodeProcesses("skiff-1")), "--stop-pods", nil) })
+	harness.Check(t, down.Process.Kill())
+	_ = down.Wait() // it was killed
+
+	c.Up()
+	c.Skiff("status")
+	c.AwaitPod("stubborn", func(pod *corev1.Pod) bool {
+		return harness.PodReady(pod) && pod.Status.ContainerStatuses[0].RestartCount == 1
+	})
+	c.Kubectl("delete", "pod", "stubborn", "--now")
+	harness.Eventually(t, func() error {
+		if zombies := c.OnNode("skiff-1", "sh", "-c", "grep -h ') Z ' /proc/[0-9]*/stat; true"); zombies != "" {
+			return fmt.Errorf("the node's first process has not reaped:\n%s", zombies)
+		}
+		return nil
+	})
+}
