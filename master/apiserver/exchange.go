@@ -71,7 +71,8 @@ func (x *exchange) query() url.Values {
 }
 
 func (x *exchange) longRunning() bool {
-	return x.info.Verb == "watch" || x.info.Path == tunnel.Path || streamKinds[x.info.Resource+"/"+x.info.Subresource] != nil
+	return x.info.Verb == "watch" || x.info.Path == tunnel.Path || strings.HasPrefix(x.info.Path, profilesPath) ||
+		streamKinds[x.info.Resource+"/"+x.info.Subresource] != nil
 }
 
 func (x *exchange) logIfSlow() {

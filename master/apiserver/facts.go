@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/pprof"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +18,7 @@ const (
 	plainText    = "text/plain; charset=utf-8"
 	openIDPath   = "/.well-known/openid-configuration"
 	publicKeyset = "/openid/v1/jwks"
+	profilesPath = "/debug/pprof/"
 )
 
 // serveHealth answers all three probes alike: the server takes no request until it is ready.
@@ -35,6 +37,15 @@ func (s *Server) serveHealth(x *exchange, probe, only string) error {
 		return x.send(http.StatusOK, plainText, fmt.Appendf(nil, "%s%s check passed\n", report, probe))
 	}
 	return x.send(http.StatusOK, plainText, []byte("ok"))
+}
+
+func serveProfile(x *exchange, name string) error {
+	if name == "profile" {
+		pprof.Profile(x.w, x.r)
+	} else {
+		pprof.Handler(name).ServeHTTP(x.w, x.r)
+	}
+	return nil
 }
 
 type openIDConfiguration struct {

@@ -209,6 +209,8 @@ func (s *Server) serveOther(x *exchange) error {
 	case path == "/metrics":
 		s.metrics.handler.ServeHTTP(x.w, x.r)
 		return nil
+	case strings.HasPrefix(path, profilesPath):
+		return serveProfile(x, strings.TrimPrefix(path, profilesPath))
 	case path == tunnel.Path:
 		return s.serveTunnel(x)
 	}

@@ -7,7 +7,9 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -145,7 +147,7 @@ func (l *Loop[K]) work(ctx context.Context, name string, sync Sync[K]) {
 		return
 	}
 	defer l.queue.Done(key)
-	recheckIn, err := sync(ctx, key)
+	recheckIn, err := sync.contained(ctx, key)
 	if recheckIn > 0 {
 		l.queue.AddAfter(key, recheckIn)
 	}
@@ -157,6 +159,16 @@ func (l *Loop[K]) work(ctx context.Context, name string, sync Sync[K]) {
 		slog.Warn("will try again", "controller", name, "key", key, "error", err)
 	}
 	l.queue.AddRateLimited(key)
+}
+
+// contained keeps one odd object from ending the master, at this start and every later one.
+func (sync Sync[K]) contained(ctx context.Context, key K) (recheckIn time.Duration, err error) {
+	defer func() {
+		if problem := recover(); problem != nil {
+			err = fmt.Errorf("panic: %v\n%s", problem, debug.Stack())
+		}
+	}()
+	return sync(ctx, key)
 }
 
 // Overtaken reports whether a write failed only because the cluster moved on.

@@ -66,9 +66,6 @@ func clearSystemFields(obj kinds.Object) {
 
 // insert takes an object that has its defaults and managed fields.
 func (r *Registry) insert(ctx context.Context, call *Call, obj kinds.Object) (kinds.Object, error) {
-	if obj.GetResourceVersion() != "" {
-		return nil, errors.New("resourceVersion should not be set on objects to be created")
-	}
 	call.Object = obj.GetName()
 	mutation := &Request{Call: call, Operation: admission.Create, New: obj}
 	if err := r.mutate(ctx, mutation); err != nil {
@@ -126,6 +123,9 @@ func (r *Registry) attemptInsert(ctx context.Context, call *Call, obj kinds.Obje
 	resource.warn(ctx, obj, nil)
 	if err := r.Admission.Validate(ctx, request); err != nil {
 		return nil, err
+	}
+	if obj.GetResourceVersion() != "" && !call.DryRun {
+		return nil, errors.New("resourceVersion should not be set on objects to be created")
 	}
 	if existing := resource.Table.Get(call.Namespace, call.Object); existing != nil {
 		clash := apierrors.NewAlreadyExists(resource.GroupResource(), call.Object)

@@ -8,8 +8,9 @@ import (
 	"sync"
 )
 
-// maxBacklog is how many live changes may wait for one watcher.
-const maxBacklog = 20_000
+// maxBacklog bounds the weight of the changes that wait for one watcher. It is
+// well above the history's, so a watch that resumes has room.
+const maxBacklog = 4 * historyBytes
 
 // ErrTooSlow ends a watcher that fell too far behind. It may resume.
 var ErrTooSlow = errors.New("the watcher does not keep up")
@@ -69,7 +70,7 @@ type Watcher struct {
 // Watch starts with the first change after the revision. The caller tests each
 // one against its query, and must call Stop.
 func (t *Table) Watch(query Query, after int64) (*Watcher, error) {
-	w := &Watcher{table: t, after: after, ready: make(chan struct{}, 1)}
+	w := &Watcher{table: t, after: after, room: maxBacklog, ready: make(chan struct{}, 1)}
 	switch {
 	case query.Name != "":
 		w.key = watchKey{onePath, Path(query.Namespace, query.Name)}
@@ -83,9 +84,7 @@ func (t *Table) Watch(query Query, after int64) (*Watcher, error) {
 	if after < t.history.floor {
 		return nil, fmt.Errorf("%w: %d (%d)", ErrExpired, after, t.history.floor)
 	}
-	missed := t.history.after(after)
-	w.room = maxBacklog + len(missed)
-	for _, past := range missed {
+	for _, past := range t.history.after(after) {
 		if slices.Contains(t.watchKeys(past.Change), w.key) {
 			w.push(&Event{Change: past.Change})
 		}
@@ -134,7 +133,7 @@ func (t *Table) deliver(change Change) {
 
 func (w *Watcher) push(event *Event) {
 	w.mu.Lock()
-	if w.room--; w.room < 0 {
+	if w.room -= event.weight(); w.room < 0 {
 		w.backlog = nil
 	} else {
 		w.backlog = append(w.backlog, event)

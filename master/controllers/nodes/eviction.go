@@ -126,8 +126,11 @@ func (e *evictor) stateless(pod *corev1.Pod) bool {
 		return true
 	}
 	key, owned := control.ControllerOf(pod, kinds.ReplicaSets.Kind)
+	if !owned {
+		return false
+	}
 	set := store.ViewOf(e.store, kinds.ReplicaSets).Get(key.Namespace, key.Name)
-	if !owned || set == nil {
+	if set == nil {
 		return false
 	}
 	key, _ = control.ControllerOf(set, kinds.Deployments.Kind)
