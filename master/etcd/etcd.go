@@ -5,6 +5,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"expvar"
 	"fmt"
 	"io/fs"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 
@@ -117,7 +119,7 @@ func (m *Member) elect(ctx context.Context) error {
 	retry := time.NewTicker(time.Millisecond)
 	defer retry.Stop()
 	for {
-		if server.Lead() != self {
+		if server.Lead() != self && replayed() {
 			if err := server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self}); err != nil {
 				return err
 			}
@@ -132,6 +134,13 @@ func (m *Member) elect(ctx context.Context) error {
 		case <-retry.C:
 		}
 	}
+}
+
+// replayed reports whether raft knows that its whole log has been applied. Before
+// that an election reads entries that etcd may have dropped from memory, and panics.
+func replayed() bool {
+	status, _ := expvar.Get("raft.status").(expvar.Func)().(raft.Status)
+	return status.Applied >= status.GetCommit()
 }
 
 // Txn returns once the transaction is durable and applied.
