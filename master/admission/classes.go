@@ -102,11 +102,9 @@ func (c *Chain) applyRuntimeClass(_ context.Context, request *registry.Request) 
 			return forbid(request, "pod rejected: RuntimeClass %q not found", name)
 		}
 	}
-	overhead := ptr.Deref(class.Overhead, nodev1.Overhead{}).PodFixed
-	if len(spec.Overhead) > 0 && !equality.Semantic.DeepEqual(spec.Overhead, overhead) {
-		return forbid(request, "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
+	if len(spec.Overhead) == 0 && class.Overhead != nil {
+		spec.Overhead = class.Overhead.PodFixed
 	}
-	spec.Overhead = overhead
 	placement := ptr.Deref(class.Scheduling, nodev1.Scheduling{})
 	for key, value := range placement.NodeSelector {
 		if own, has := spec.NodeSelector[key]; has && own != value {
@@ -121,6 +119,18 @@ func (c *Chain) applyRuntimeClass(_ context.Context, request *registry.Request) 
 		if !slices.ContainsFunc(spec.Tolerations, func(own corev1.Toleration) bool { return equality.Semantic.DeepEqual(own, toleration) }) {
 			spec.Tolerations = append(spec.Tolerations, toleration)
 		}
+	}
+	return nil
+}
+
+func (c *Chain) checkOverhead(_ context.Context, request *registry.Request) error {
+	pod, isPod := request.New.(*corev1.Pod)
+	if !isPod || !stores(request) || pod.Spec.Overhead == nil {
+		return nil
+	}
+	class := store.ViewOf(c.store, kinds.RuntimeClasses).Get("", ptr.Deref(pod.Spec.RuntimeClassName, ""))
+	if class == nil || class.Overhead == nil || !equality.Semantic.DeepEqual(pod.Spec.Overhead, class.Overhead.PodFixed) {
+		return forbid(request, "pod rejected: Pod's Overhead doesn't match RuntimeClass's defined Overhead")
 	}
 	return nil
 }

@@ -28,8 +28,6 @@ type Resource struct {
 	Forms []*Form
 	// Custom is nil for a built-in kind.
 	Custom Custom
-	// Deprecation, if set, is the warning that every request gets.
-	Deprecation string
 	// ReplicasPath is the field that the scale subresource sets.
 	ReplicasPath []string
 
