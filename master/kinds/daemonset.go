@@ -71,6 +71,9 @@ func defaultDaemonSet(d *daemonSet) {
 	if strategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
 		fill.Nil(&strategy.RollingUpdate, appsv1.RollingUpdateDaemonSet{})
 		fill.Nil(&strategy.RollingUpdate.MaxUnavailable, intstr.FromInt32(1))
+	}
+	if strategy.RollingUpdate != nil {
+		fill.Nil(&strategy.RollingUpdate.MaxUnavailable, intstr.FromInt32(0))
 		fill.Nil(&strategy.RollingUpdate.MaxSurge, intstr.FromInt32(0))
 	}
 	fill.Nil(&d.Spec.RevisionHistoryLimit, 10)

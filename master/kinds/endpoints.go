@@ -4,16 +4,19 @@ package kinds
 import (
 	"cmp"
 	"net"
+	"net/netip"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
 	"skiff/master/kinds/check"
 	"skiff/master/kinds/fill"
+	"skiff/master/kinds/podspec"
 )
 
 // Endpoints list the addresses behind a Service, in the form that preceded slices.
@@ -56,11 +59,19 @@ var EndpointSlices = declare(Declaration[*discoveryv1.EndpointSlice]{
 	ValidateUpdate: stillValid(validateSlice, func(root check.At, s, old *discoveryv1.EndpointSlice) {
 		root.Field("addressType").Immutable(s.AddressType, old.AddressType)
 	}),
-	Warnings: func(s, _ *discoveryv1.EndpointSlice) []string {
-		if s.AddressType == discoveryv1.AddressTypeFQDN {
+	Warnings: func(s, old *discoveryv1.EndpointSlice) []string {
+		if s.AddressType == discoveryv1.AddressTypeFQDN && old == nil {
 			return []string{"spec.addressType: FQDN endpoints are deprecated"}
 		}
-		return nil
+		var advice podspec.Advice
+		for i, endpoint := range s.Endpoints {
+			for j, address := range endpoint.Addresses {
+				if _, err := netip.ParseAddr(address); err != nil {
+					advice.IP(field.NewPath("endpoints").Index(i).Child("addresses").Index(j), address)
+				}
+			}
+		}
+		return advice
 	},
 	Columns: table(
 		column("AddressType", "The family of the slice's addresses.", func(s *discoveryv1.EndpointSlice) string { return string(s.AddressType) }),
@@ -149,6 +160,8 @@ func validateEndpoint(at check.At, endpoint *discoveryv1.Endpoint, family discov
 		case family != discoveryv1.AddressTypeIPv4 && family != discoveryv1.AddressTypeIPv6:
 		case actual != netutils.IPFamilyUnknown && string(actual) != strings.TrimPrefix(string(family), "IPv"):
 			list.Invalidf(address, "must be an %s address", family)
+		case actual == netutils.IPv6 && netutils.ParseIPSloppy(address).String() != address:
+			list.Index(i).Invalidf(address, "must be in canonical form (%s)", netutils.ParseIPSloppy(address))
 		default:
 			list.Index(i).RoutableIP(address)
 		}

@@ -116,7 +116,7 @@ func withSafeSelectors(crd *definition) *definition {
 	crd.Spec.Versions = slices.Clone(crd.Spec.Versions)
 	for i := range crd.Spec.Versions {
 		if version := &crd.Spec.Versions[i]; len(version.SelectableFields) > 0 {
-			if _, err := structuralschema.NewStructural(internalSchema(version)); err != nil || version.Schema == nil || version.Schema.OpenAPIV3Schema == nil {
+			if _, err := structuralschema.NewStructural(internalSchema(version)); err != nil || version.Schema != nil && version.Schema.OpenAPIV3Schema == nil {
 				version.SelectableFields = nil
 			}
 		}

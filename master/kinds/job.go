@@ -86,6 +86,9 @@ func defaultJob(job *batchv1.Job) {
 	fill.Nil(&spec.ManualSelector, false)
 	if len(job.Labels) == 0 && spec.Template.Labels != nil {
 		job.Labels = maps.Clone(spec.Template.Labels)
+		// A Job that inherits its labels also gets the generated ones, and one that merely has the
+		// same labels does not. An empty list tells them apart: copies keep it, and encodings do not.
+		spec.Template.ManagedFields = []metav1.ManagedFieldsEntry{}
 	}
 }
 
@@ -102,7 +105,7 @@ func generateJobSelector(job *batchv1.Job) {
 	if *spec.ManualSelector {
 		return
 	}
-	inherits := maps.Equal(job.Labels, spec.Template.Labels)
+	inherits := len(job.Labels) == 0 || spec.Template.ManagedFields != nil && maps.Equal(job.Labels, spec.Template.Labels)
 	for key, value := range generatedJobLabels(job) {
 		fill.Key(&spec.Template.Labels, key, value)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"skiff/master/kinds/check"
 	"skiff/master/kinds/fill"
+	"skiff/master/kinds/podspec"
 )
 
 type (
@@ -31,6 +32,7 @@ var NetworkPolicies = declare(Declaration[*networkPolicy]{
 	NewGeneration:  func(p, old *networkPolicy) bool { return !check.Same(&p.Spec, &old.Spec) },
 	Validate:       rules(validateNetworkPolicy),
 	ValidateUpdate: stillValid(validateNetworkPolicy),
+	Warnings:       networkPolicyWarnings,
 	Columns: table(column("Pod-Selector", "The labels of the pods that it applies to.", func(p *networkPolicy) string {
 		return metav1.FormatLabelSelector(&p.Spec.PodSelector)
 	})),
@@ -170,6 +172,27 @@ func validateIPBlock(at check.At, block *networkingv1.IPBlock) {
 			}
 		}
 	}
+}
+
+func networkPolicyWarnings(p, _ *networkPolicy) []string {
+	var advice podspec.Advice
+	blocks := func(list *field.Path, peers []networkingv1.NetworkPolicyPeer) {
+		for i, peer := range peers {
+			if block, path := peer.IPBlock, list.Index(i).Child("ipBlock"); block != nil {
+				advice.CIDR(path.Child("cidr"), block.CIDR)
+				for j, exception := range block.Except {
+					advice.CIDR(path.Child("except").Index(j), exception)
+				}
+			}
+		}
+	}
+	for i, rule := range p.Spec.Ingress {
+		blocks(field.NewPath("spec", "ingress").Index(i).Child("from"), rule.From)
+	}
+	for i, rule := range p.Spec.Egress {
+		blocks(field.NewPath("spec", "egress").Index(i).Child("to"), rule.To)
+	}
+	return advice
 }
 
 func validateIPAddress(root check.At, a *ipAddress) {

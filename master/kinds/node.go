@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -58,6 +59,11 @@ func defaultNode(node *corev1.Node) {
 }
 
 func validateNode(root check.At, node *corev1.Node) {
+	if avoided := node.Annotations[corev1.PreferAvoidPodsAnnotationKey]; avoided != "" {
+		if err := json.Unmarshal([]byte(avoided), new(corev1.AvoidPods)); err != nil {
+			root.Field("metadata", "annotations", "AvoidPods").Invalid(corev1.PreferAvoidPodsAnnotationKey, err.Error())
+		}
+	}
 	taints := check.Seen[corev1.Taint]{}
 	for i, taint := range node.Spec.Taints {
 		at := root.Field("metadata", "taints").Index(i) // where they were once kept

@@ -6,11 +6,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"skiff/master/kinds/check"
 	"skiff/master/kinds/fill"
-	"skiff/master/kinds/podspec"
 )
 
 // ResourceQuotas cap what a namespace may use in total.
@@ -23,7 +21,6 @@ var ResourceQuotas = declare(Declaration[*corev1.ResourceQuota]{
 			root.Field("spec", "scopes").Invalid(q.Spec.Scopes, "field is immutable")
 		}
 	}),
-	Warnings: quotaWarnings,
 	Status: &Status[*corev1.ResourceQuota]{Validate: stillValid(func(root check.At, q *corev1.ResourceQuota) {
 		validateQuotaAmounts(root.Field("status", "hard"), q.Status.Hard)
 		validateQuotaAmounts(root.Field("status", "used"), q.Status.Used)
@@ -111,20 +108,6 @@ func validateScopes(list, name check.At, scopes []corev1.ResourceQuotaScope, har
 	if both(corev1.ResourceQuotaScopeBestEffort, corev1.ResourceQuotaScopeNotBestEffort) || both(corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating) {
 		list.Invalid(scopes, "conflicting scopes")
 	}
-}
-
-func quotaWarnings(q, _ *corev1.ResourceQuota) []string {
-	var advice podspec.Advice
-	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceStorage, corev1.ResourceEphemeralStorage} {
-		request, found := q.Spec.Hard["requests."+name]
-		if !found {
-			request = q.Spec.Hard[name]
-		}
-		if limit, limited := q.Spec.Hard["limits."+name]; limited && request.Cmp(limit) > 0 {
-			advice.Add(field.NewPath("spec", "hard"), "the cap on %s requests (%s) should not exceed that on limits (%s)", name, request.String(), limit.String())
-		}
-	}
-	return advice
 }
 
 func quotaUsage(ofLimits bool) func(*corev1.ResourceQuota) string {

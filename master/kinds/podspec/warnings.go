@@ -75,21 +75,8 @@ func (a *Advice) NodeSelectorTerm(path *field.Path, term corev1.NodeSelectorTerm
 // template's, or nil for a pod.
 func Warnings(path *field.Path, annotations map[string]string, spec *corev1.PodSpec) []string {
 	var advice Advice
-	for key := range annotations {
-		if key == seccompPodKey || strings.HasPrefix(key, seccompPrefix) {
-			advice.Add(path.Child("metadata", "annotations").Key(key), `has no effect; use the "seccompProfile" field instead`)
-		} else if key == "scheduler.alpha.kubernetes.io/critical-pod" {
-			advice.Add(path.Child("metadata", "annotations").Key(key), `has no effect; use the "priorityClassName" field instead`)
-		}
-	}
-	slices.Sort(advice)
-	for c := range allContainers(spec) {
-		if len(annotations) == 0 {
-			break
-		}
-		if _, annotated := annotations[appArmorPrefix+c.Name]; annotated && (path != nil && appArmorOf(spec, c) == nil) {
-			advice.Add(path.Child("metadata", "annotations").Key(appArmorPrefix+c.Name), `deprecated; use the "appArmorProfile" field instead`)
-		}
+	if len(annotations) > 0 {
+		advice.annotations(path.Child("metadata", "annotations"), annotations, spec, path == nil)
 	}
 	path = path.Child("spec")
 	advice.placement(path, spec)
@@ -103,6 +90,24 @@ func Warnings(path *field.Path, annotations map[string]string, spec *corev1.PodS
 		advice.Add(path.Child("terminationGracePeriodSeconds"), "a negative value is treated as 1")
 	}
 	return advice
+}
+
+func (a *Advice) annotations(path *field.Path, annotations map[string]string, spec *corev1.PodSpec, isPod bool) {
+	replaced := func(key, successor string, unheeded bool) {
+		if _, found := annotations[key]; found && unheeded {
+			a.Add(path.Key(key), "deprecated; use the %q field instead", successor)
+		}
+	}
+	replaced("scheduler.alpha.kubernetes.io/critical-pod", "priorityClassName", true)
+	replaced("security.alpha.kubernetes.io/sysctls", "sysctls", true)
+	replaced("security.alpha.kubernetes.io/unsafe-sysctls", "sysctls", true)
+	replaced(seccompPodKey, "seccompProfile", spec.SecurityContext.SeccompProfile == nil)
+	for c := range allContainers(spec) {
+		replaced(seccompPrefix+c.Name, "seccompProfile", c.SecurityContext == nil || c.SecurityContext.SeccompProfile == nil)
+		// A pod's annotation has by now been copied to its container.
+		own := c.SecurityContext != nil && c.SecurityContext.AppArmorProfile != nil
+		replaced(appArmorPrefix+c.Name, "appArmorProfile", isPod && own || appArmorOf(spec, c) == nil)
+	}
 }
 
 func (a *Advice) placement(path *field.Path, spec *corev1.PodSpec) {
@@ -163,8 +168,56 @@ func (a *Advice) volumes(spec *field.Path, volumes []corev1.Volume) {
 		a.RetiredDriver(path, "glusterfs", v.Glusterfs != nil)
 		a.RetiredDriver(path, "cephfs", v.CephFS != nil)
 		a.RetiredDriver(path, "rbd", v.RBD != nil)
+		a.files(path, &v.VolumeSource)
 		if v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil {
 			a.Claim(path.Child("ephemeral", "volumeClaimTemplate", "spec"), &v.Ephemeral.VolumeClaimTemplate.Spec)
+		}
+	}
+}
+
+// files warns about a volume in which one file would hide another.
+func (a *Advice) files(path *field.Path, v *corev1.VolumeSource) {
+	files := make([]string, 0, 4)
+	keys := func(items []corev1.KeyToPath) {
+		for _, item := range items {
+			files = append(files, item.Path)
+		}
+	}
+	downward := func(items []corev1.DownwardAPIVolumeFile) {
+		for _, item := range items {
+			files = append(files, item.Path)
+		}
+	}
+	switch {
+	case v.ConfigMap != nil:
+		keys(v.ConfigMap.Items)
+	case v.Secret != nil:
+		keys(v.Secret.Items)
+	case v.DownwardAPI != nil:
+		downward(v.DownwardAPI.Items)
+	case v.Projected != nil:
+		for i, source := range v.Projected.Sources {
+			switch {
+			case source.ConfigMap != nil:
+				keys(source.ConfigMap.Items)
+			case source.Secret != nil:
+				keys(source.Secret.Items)
+			case source.DownwardAPI != nil:
+				downward(source.DownwardAPI.Items)
+			case source.ServiceAccountToken != nil:
+				files = append(files, source.ServiceAccountToken.Path)
+			case source == corev1.VolumeProjection{}:
+				a.Add(path.Child("projected", "sources").Index(i), "names no source")
+			}
+		}
+	}
+	for i := range files {
+		files[i] += "/" // so that a directory sorts just before what is in it
+	}
+	slices.Sort(files)
+	for i := 1; i < len(files); i++ {
+		if strings.HasPrefix(files[i], files[i-1]) {
+			a.Add(path, "overlapping paths: %q with %q", strings.TrimSuffix(files[i], "/"), strings.TrimSuffix(files[i-1], "/"))
 		}
 	}
 }
@@ -225,7 +278,7 @@ func (a *Advice) ports(spec *field.Path, pod *corev1.PodSpec) {
 		hostIP   string
 		hostPort int32
 	}
-	sockets, names := check.Seen[socket]{}, check.Seen[string]{}
+	sockets, names, published := check.Seen[socket]{}, check.Seen[string]{}, map[socket]bool{}
 	for c := range allContainers(pod) {
 		for i, port := range c.Ports {
 			path := spec.Child(c.list).Index(c.index).Child("ports").Index(i)
@@ -235,6 +288,10 @@ func (a *Advice) ports(spec *field.Path, pod *corev1.PodSpec) {
 			if !sockets.Add(socket{port.ContainerPort, port.Protocol, port.HostIP, port.HostPort}) {
 				a.Add(path, "duplicate port definition")
 			}
+			if onHost, found := published[socket{number: port.ContainerPort, protocol: port.Protocol}]; found && onHost != (port.HostPort != 0) {
+				a.Add(path, "overlapping port definition: only one of them has a hostPort")
+			}
+			published[socket{number: port.ContainerPort, protocol: port.Protocol}] = port.HostPort != 0
 			if port.Name != "" && !names.Add(port.Name) {
 				a.Add(path, "duplicate port name %q; Services and probes that use it reach the first", port.Name)
 			}
