@@ -130,7 +130,7 @@ func (r *Runtime) awaitExit(c *container, monitor *monitor) {
 	err := monitor.wait()
 	// If conmon was killed, the container may run on, unheard.
 	_ = c.process.Kill()
-	err = errors.Join(err, r.noteExit(c))
+	err = errors.Join(err, r.noteExit(c), c.process.Release())
 	r.OnExit(c.PodUID)
 	if err = errors.Join(err, r.release(c)); err != nil {
 		slog.Warn("clean up after container", "container", c.ID, "error", err)

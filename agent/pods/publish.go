@@ -90,7 +90,7 @@ func (w *worker) write(request func(context.Context) error) {
 	p, base := &w.publisher, w.wanted
 	p.busy = true
 	w.running.Go(func() {
-		ctx, cancel := context.WithTimeout(w.alive, requestTimeout)
+		ctx, cancel := context.WithTimeout(w.lifetime, requestTimeout)
 		defer cancel()
 		err := request(ctx)
 		w.change(func(*state) {

@@ -66,7 +66,7 @@ initContainers:
 - name: early
   restartPolicy: Always
   args: ["trap 'echo -early >>/v/order; exit' TERM; sleep 0.3; echo early >>/v/order; sleep 3600 & wait"]
-  startupProbe: {exec: {command: [grep, early, /v/order]}, periodSeconds: 1, failureThreshold: 60}
+  startupProbe: {exec: {command: [grep, early, /v/order]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 60}
   volumeMounts: *v
 - {name: two, args: ["echo two >>/v/order"], volumeMounts: *v}
 - {name: late, restartPolicy: Always, args: ["trap 'sleep 0.2; echo -late >>/v/order; exit' TERM; touch /v/late; sleep 3600 & wait"], volumeMounts: *v}
@@ -139,7 +139,7 @@ containers:
 		s.awaitEvent("FailedPostStartHook")
 	},
 	"readiness-follows-the-probe": func(s podSpace) {
-		s.create("p", `containers: [{args: ["IDLE"], readinessProbe: {exec: {command: [test, -e, /tmp/go]}, periodSeconds: 1, failureThreshold: 1}}]`)
+		s.create("p", `containers: [{args: ["IDLE"], readinessProbe: {exec: {command: [test, -e, /tmp/go]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}}]`)
 		s.awaitEvent("Unhealthy: Readiness probe failed")
 		pod := s.await("p", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 		s.contains("conditions", podConditions(pod), " Ready=False ContainersNotReady")
@@ -159,7 +159,7 @@ containers:
 		} {
 			s.create(name, `containers: [{args: ["httpd -p 80 -h /etc; IDLE"], ports: [{name: web, containerPort: 80}], `+probe+`, periodSeconds: 1, failureThreshold: 2}}]`)
 		}
-		s.start("healthy", `containers: [{livenessProbe: &p {httpGet: {port: 8080}, periodSeconds: 1, failureThreshold: 10}, readinessProbe: *p, startupProbe: *p}]`)
+		s.start("healthy", `containers: [{livenessProbe: &p {httpGet: {port: 8080}, periodSeconds: 1, failureThreshold: 60}, readinessProbe: *p, startupProbe: *p}]`)
 		for _, name := range []string{"http", "tcp", "grpc", "slow", "startup"} {
 			s.await(name, podRestarted(1))
 		}

@@ -118,7 +118,7 @@ containers:
 		},
 		"app-armor-is-applied-or-refused": func(s podSpace) {
 			const spec = `{restartPolicy: Never, containers: [{args: [cat /proc/self/attr/current], securityContext: {appArmorProfile: {type: RuntimeDefault}}}]}`
-			if appArmor {
+			if s.Log("AppArmor is on:", appArmor); appArmor {
 				s.contains("by default", s.output("mounter", `containers: [{args: ["mount -t tmpfs none /tmp 2>&1; true"], securityContext: {capabilities: {add: [SYS_ADMIN]}}}]`), "denied")
 				s.contains("profile", s.output("p", spec), "skiff-default (enforce)")
 				return
