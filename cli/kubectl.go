@@ -20,6 +20,7 @@ func runKubectl(app *cli.App, args []string) int {
 	// The library reads os.Args in several places.
 	os.Args = append(os.Args[:1:1], args...)
 	_, _ = logs.GlogSetter(kubectl.GetLogVerbosity(os.Args))
+	kubectlutil.CheckErr(setKubectlVersion())
 	root := kubectl.NewDefaultKubectlCommand()
 	if filepath.Base(os.Args[0]) != "kubectl" {
 		rename(root)
