@@ -138,6 +138,23 @@ containers:
 			s.equal("reason", podMain(pod).LastTerminationState.Terminated.Reason, "Unknown")
 			s.awaitShell("p", "wget -qO- 127.0.0.1:8080", "hello")
 		},
+		"own-seccomp-profile": func(s podSpace) {
+			const profile = `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO"}]}`
+			c.OnNode(podNode, "sh", "-ec", `mkdir /var/lib/kubelet/seccomp; echo "$0" >/var/lib/kubelet/seccomp/own.json`, profile)
+			const spec = `containers: [{args: ["mkdir /tmp/d 2>&1; true"], securityContext: {seccompProfile: {type: Localhost, localhostProfile: %s}}}]`
+			s.contains("output", s.output("p", fmt.Sprintf(spec, "own.json")), "not permitted")
+			s.create("missing", fmt.Sprintf(spec, "missing.json"))
+			s.awaitEvent("load seccomp profile")
+		},
+		"recursive-read-only": func(s podSpace) {
+			c.OnNode(podNode, "sh", "-ec", "mkdir -p /var/lib/outer/inner; mount -t tmpfs none /var/lib/outer/inner")
+			s.equal("output", s.output("p", `
+volumes: [{name: v, hostPath: {path: /var/lib/outer}}]
+containers:
+- args: ["touch /plain/inner/f /deep/inner/f 2>&1; true"]
+  volumeMounts: [{name: v, mountPath: /plain, readOnly: true}, {name: v, mountPath: /deep, readOnly: true, recursiveReadOnly: Enabled}]`),
+				"touch: /deep/inner/f: Read-only file system\n")
+		},
 		"restart-rules": func(s podSpace) {
 			s.output("p", `
 volumes: [{name: v, emptyDir: {}}]
@@ -263,6 +280,20 @@ containers:
 			s.awaitEvent(`no runtime for "absent" is configured`)
 		},
 	})
+}
+
+func TestPodsFollowTheAgentsSettings(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	c.OnNode(podNode, "sh", "-c", `echo "$0" >>/run/skiff-node/agent.yaml`, "\nreserved: [cpu=250m]\npod-max-pids: 20\nunsafe-sysctls: [net.core.*]")
+	c.Crash(podNode, "agent")
+	node, err := s.client.CoreV1().Nodes().Get(t.Context(), podNode, metav1.GetOptions{})
+	s.check(err)
+	s.equal("reserved CPU", fmt.Sprint(node.Status.Capacity.Cpu().MilliValue()-node.Status.Allocatable.Cpu().MilliValue()), "250")
+	s.contains("output", s.output("p", `
+securityContext: {sysctls: [{name: net.core.somaxconn, value: "777"}]}
+containers: [{args: ["cat /proc/sys/net/core/somaxconn; (for i in $(seq 30); do sleep 60 & done) 2>&1; true"]}]`), "777\n", "can't fork")
 }
 
 func podLoadImage(s podSpace, c *harness.Cluster, reference string, image v1.Image) {

@@ -101,7 +101,7 @@ containers: [{args: ["echo main >>/v/runs"], volumeMounts: *v}]`)
 		pod := s.await(job, podEnded)
 		s.equal(job, fmt.Sprint(pod.Status.Phase, " ", s.readFile(filepath.Join(dir, job, "runs"))), "Succeeded init\nmain\n")
 	}
-	s.check(s.pods().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	s.check(s.pods().DeleteCollection(t.Context(), *metav1.NewDeleteOptions(1), metav1.ListOptions{}))
 	podAwaitNoTraces(s, c)
 }
 
