@@ -34,6 +34,7 @@ func (n *Network) Attach(podUID, netnsPath string, ports []*runtimeapi.PortMappi
 	}
 	defer inside.Close()
 
+	policed := n.policies.awaitPod(podUID)
 	_, missing := inside.LinkByName(podLink)
 	held, pool, err := n.leases.take(podUID, func(held *lease) {
 		if missing != nil {
@@ -60,7 +61,8 @@ func (n *Network) Attach(podUID, netnsPath string, ports []*runtimeapi.PortMappi
 	if err := setUpPodEnd(inside, held.Address, gateway); err != nil {
 		return netip.Addr{}, fmt.Errorf("set up the pod's %s: %w", podLink, err)
 	}
-	if len(held.HostPorts) > 0 {
+	// Nothing runs in the pod yet, so it is never open before its policies apply.
+	if policed || len(held.HostPorts) > 0 {
 		if err := n.sync(); err != nil && !errors.Is(err, errUnreachablePeer) {
 			return netip.Addr{}, err
 		}
@@ -122,7 +124,7 @@ func hostPortsOf(ports []*runtimeapi.PortMapping, pod netip.Addr) []servicerules
 // with the pod's namespace, which is far quicker than deleting it.
 func (n *Network) Detach(podUID string) error {
 	held, err := n.leases.release(podUID)
-	if len(held.HostPorts) > 0 {
+	if len(held.HostPorts) > 0 || n.policies.exist() {
 		n.wake()
 	}
 	return err
@@ -131,7 +133,7 @@ func (n *Network) Detach(podUID string) error {
 // Retain detaches every pod but these.
 func (n *Network) Retain(podUIDs []string) error {
 	var err error
-	for _, uid := range n.leases.pods() {
+	for uid := range n.leases.attachments() {
 		if !slices.Contains(podUIDs, uid) {
 			err = errors.Join(err, n.Detach(uid))
 		}

@@ -5,13 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
+	"skiff/agent/network/netpolicy"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/datadir"
 )
@@ -136,10 +135,15 @@ func (l *leases) release(podUID string) (lease, error) {
 	return held, nil
 }
 
-func (l *leases) pods() []string {
+// attachments are by pod UID.
+func (l *leases) attachments() map[string]netpolicy.Local {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Collect(maps.Keys(l.byPod))
+	attached := map[string]netpolicy.Local{}
+	for uid, held := range l.byPod {
+		attached[uid] = netpolicy.Local{Address: held.Address, Link: held.Link}
+	}
+	return attached
 }
 
 func (l *leases) hostPorts() []servicerules.HostPort {

@@ -49,6 +49,7 @@ type Network struct {
 	slices   *mirror.Mirror[*discoveryv1.EndpointSlice]
 	catalog  *catalog.Catalog
 	leases   *leases
+	policies *policies
 
 	receivers receivers
 
@@ -76,6 +77,7 @@ func New(config Config) (*Network, error) {
 		Client: config.Client.DiscoveryV1().RESTClient(), Resource: "endpointslices", Dir: dir,
 		OnChange: func(old, current *discoveryv1.EndpointSlice) { n.catalog.UpdateSlice(old, current); n.wake() },
 	})
+	n.policies = newPolicies(config.Client, dir, n.wake)
 	return n, nil
 }
 
@@ -86,25 +88,22 @@ func (n *Network) Run(ctx context.Context) error {
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	defer cancel()
-	for _, run := range []func(context.Context){n.nodes.Run, n.services.Run, n.slices.Run} {
+	for _, run := range []func(context.Context){n.nodes.Run, n.services.Run, n.slices.Run, n.policies.policies.Run} {
 		parts.Go(func() { run(ctx) })
 	}
+	parts.Go(func() { n.policies.followPeers(ctx, n.wake) })
 	if err := n.prepare(); err != nil {
 		return err
 	}
 	defer n.closeListeners()
 	// Rules made from half a copy would cut connections that the last run serves.
-	for _, loaded := range []<-chan struct{}{n.nodes.Loaded(), n.services.Loaded(), n.slices.Loaded()} {
-		select {
-		case <-loaded:
-		case <-ctx.Done():
-			return nil
-		}
+	if !await(ctx, n.nodes.Loaded(), n.services.Loaded(), n.slices.Loaded(), n.policies.policies.Loaded()) {
+		return nil
 	}
 	for ready := false; ; {
 		var retry <-chan time.Time
 		switch err := n.sync(); {
-		case errors.Is(err, errNoPodRange):
+		case errors.Is(err, errNoPodRange), errors.Is(err, errPeersUnknown):
 		case err != nil && !ready && !errors.Is(err, errUnreachablePeer):
 			return err
 		default:

@@ -13,6 +13,7 @@ import (
 	"skiff/agent/network/catalog"
 	"skiff/agent/network/clusterdns"
 	"skiff/agent/network/healthcheck"
+	"skiff/agent/network/netpolicy"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/links"
 )
@@ -67,6 +68,10 @@ func (n *Network) sync() error {
 	if !k.node.PodRange.IsValid() {
 		return errNoPodRange
 	}
+	policyRules, err := n.policies.plan(netpolicy.Cluster{Local: n.leases.attachments(), DNS: n.ClusterDNS()})
+	if err != nil {
+		return err
+	}
 	for _, key := range n.catalog.TakeChanged() {
 		k.health.Update(key)
 		if k.plans[key] = servicerules.PlanService(n.catalog.Get(key), k.node); k.plans[key] == nil {
@@ -79,6 +84,7 @@ func (n *Network) sync() error {
 		peers = append(peers, servicerules.Peer{Address: peer.address, PodRange: peer.podRange})
 	}
 	plan := servicerules.Assemble(k.node, slices.Collect(maps.Values(k.plans)), n.leases.hostPorts(), peers)
+	maps.Copy(plan.Rules, policyRules)
 	if err := k.installer.Install(plan); err != nil {
 		return fmt.Errorf("install Service rules: %w", err)
 	}

@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"golang.org/x/net/websocket"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
 	"k8s.io/utils/ptr"
 
+	"skiff/master/auth"
 	"skiff/master/codec"
 	"skiff/master/kinds"
 	"skiff/master/registry"
@@ -85,7 +87,10 @@ func (x *exchange) stream(ctx context.Context, accepted *registry.Watch, write f
 	headed := false
 	err := accepted.Run(ctx, func(notices []registry.Notice) error {
 		for _, notice := range notices {
-			encode := func() ([]byte, error) { return x.frame(notice.Type, notice.Object, !headed) }
+			sharedAs, encode := sharedAs, func() ([]byte, error) { return x.frame(notice.Type, notice.Object, !headed) }
+			if pod, isPod := notice.Object.(*corev1.Pod); isPod && notice.Type != watch.Bookmark && auth.HiddenFrom(x.user, pod) {
+				sharedAs, encode = sharedAs+"outline ", func() ([]byte, error) { return x.frame(notice.Type, auth.Outline(pod), !headed) }
+			}
 			var frame []byte
 			var err error
 			if notice.Shared != nil && x.wish.as.Kind != asTable {

@@ -57,7 +57,8 @@ func (a *Authorizer) nodeMay(node string, request authorizer.Attributes) bool {
 	case "/pods/":
 		pod := store.ViewOf(a.Store, kinds.Pods).Get(request.GetNamespace(), name)
 		// A node learns that its pod is gone from the answer NotFound.
-		return reads && selectsNode(request, node) || verb == "get" && (pod == nil || pod.Spec.NodeName == node)
+		// A watch shows it other nodes' pods only in outline: see [HiddenFrom].
+		return verb == "watch" || reads && selectsNode(request, node) || verb == "get" && (pod == nil || pod.Spec.NodeName == node)
 	case "/secrets/":
 		return reads && usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).Secrets, name) })
 	case "/configmaps/":

@@ -26,7 +26,6 @@ type (
 var NetworkPolicies = declare(Declaration[*networkPolicy]{
 	Traits: Traits{
 		Resource: networkingv1.SchemeGroupVersion.WithResource("networkpolicies"), Namespaced: true, ShortNames: []string{"netpol"},
-		Inert: inert("does not enforce network policies yet: all traffic is allowed"),
 	},
 	Default:        defaultNetworkPolicy,
 	NewGeneration:  func(p, old *networkPolicy) bool { return !check.Same(&p.Spec, &old.Spec) },

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"skiff/internal/pki"
@@ -106,6 +107,22 @@ func TestNodeIsConfinedToItsOwn(t *testing.T) {
 	for _, name := range []string{"mine", "theirs"} {
 		s.create(secrets, named(name))
 		uids[name] = s.create(pods, named(name)+podSpec("nodeName: "+name, "envFrom: [{secretRef: {name: "+name+"}}]")).at("metadata.uid")
+	}
+	// The administrator's watch comes first, so that a whole copy is there to be shared by mistake.
+	since := s.get(pods).version()
+	watchTheirs := pods + "?fieldSelector=metadata.name=theirs"
+	whole, live := s.watch(watchTheirs+"&resourceVersion="+since), node.watch(watchTheirs+"&resourceVersion="+since)
+	s.patch(pods+"/theirs", `{"metadata":{"labels":{"role":"shown"},"annotations":{"note":"secretRef"}}}`)
+	whole.next().has("object.spec.containers[0].envFrom[0].secretRef.name", "theirs")
+	node.watch(pods+"?fieldSelector=spec.nodeName=mine").next().has("object.spec.containers[0].envFrom[0].secretRef.name", "mine")
+	for _, event := range []reply{
+		live.next(), node.watch(watchTheirs).next(),
+		node.watch(watchTheirs+"&includeObject=Object", "Accept", "application/json;as=Table;g=meta.k8s.io;v=v1").next(),
+		node.watch(watchTheirs, "Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1").next(),
+	} {
+		if !strings.Contains(event.body, "shown") || strings.Contains(event.body, "secretRef") {
+			t.Errorf("a watch should give the outline of another node's pod, and gave %s", event.body)
+		}
 	}
 	for name, allowed := range map[string]bool{"mine": true, "theirs": false} {
 		for _, answer := range []reply{

@@ -30,6 +30,10 @@ const (
 	OverlayPort = 8473
 )
 
+// PolicyChain sees all that pods send, and all that is forwarded to them. A plan
+// leaves it empty.
+var PolicyChain = iptables.Chain{Table: "filter", Name: Prefix + "POLICY"}
+
 // The nat table may not drop a packet, so it leaves its verdict in two bits of
 // the packet's mark: the two that Kubernetes has always reserved.
 const (
@@ -93,7 +97,7 @@ func Assemble(node Node, services []*Service, hostPorts []HostPort, peers []Peer
 	plan.Receivers = slices.Compact(plan.Receivers)
 	var hostPortRules []string
 	for _, hostPort := range hostPorts {
-		front := frontend{protocols[hostPort.Protocol], hostPort.Address, hostPort.Port}
+		front := frontend{Protocols[hostPort.Protocol], hostPort.Address, hostPort.Port}
 		hostPortRules = append(hostPortRules, front.match()+" -j DNAT --to-destination "+hostPort.Pod.String())
 		localPods = append(localPods, hostPort.Pod.Addr())
 		plan.noteUDP(front, hostPort.Pod)
@@ -145,7 +149,7 @@ func (p Plan) masquerade(node Node, localPods []netip.Addr, podRanges []netip.Pr
 		hairpins = append(hairpins, fmt.Sprintf("-s %s -d %[1]s %s", pod, masquerade))
 	}
 	var leaving []string
-	for _, podRange := range merge(append(slices.Clone(podRanges), node.PodRange)) {
+	for _, podRange := range Merge(append(slices.Clone(podRanges), node.PodRange)) {
 		leaving = append(leaving, "-d "+podRange.String()+" -j RETURN")
 	}
 	rules := []string{
@@ -173,13 +177,14 @@ func (p Plan) filter(node Node, peers []netip.Prefix) {
 	toDNS := fmt.Sprintf("%s -d %s -p %%s --dport %d -j ACCEPT", fromPod, node.DNS.Addr(), node.DNS.Port())
 
 	var fromPeers, toPeers []string
-	for _, peer := range merge(peers) {
+	for _, peer := range Merge(peers) {
 		fromPeers = append(fromPeers, "-s "+peer.String()+" -j ACCEPT")
 		// Masqueraded, a pod's packet would pass for its node's at a peer's overlay.
 		toPeers = append(toPeers, "-d "+peer.String()+" -j DROP")
 	}
 	overlay := fmt.Sprintf("-p udp --dport %d ", OverlayPort)
 
+	p.Rules[PolicyChain] = nil
 	p.add("filter", "OUTPUT", append(slices.Clone(verdicts),
 		// Here a translated packet still shows the link that it was first routed to.
 		"-o "+SinkLink+" -m conntrack ! --ctstate DNAT "+refuse,
@@ -189,11 +194,13 @@ func (p Plan) filter(node Node, peers []netip.Prefix) {
 		// The link of a pod with a host port carries loopback addresses: for answers only.
 		fromPod+" -d 127.0.0.0/8 -m conntrack ! --ctstate ESTABLISHED,RELATED -j DROP",
 		fmt.Sprintf(toDNS, "udp"), fmt.Sprintf(toDNS, "tcp"),
+		fromPod+" -j "+PolicyChain.Name,
 		overlay+"-j "+p.add("filter", "PEERS", append(fromPeers, "-j DROP")...))...)
 	p.add("filter", "FORWARD", append(slices.Clone(verdicts),
 		"-o "+SinkLink+" "+refuse,
 		// Such a packet is not translated back, and its receiver would reset the connection.
 		fromPod+" -m conntrack --ctstate INVALID -j DROP",
+		"-j "+PolicyChain.Name,
 		// These matter where the policy is DROP, as Docker leaves it.
 		fromPod+" "+overlay+"-j "+p.add("filter", "TO-PEERS", toPeers...),
 		fromPod+" -j ACCEPT",
@@ -217,8 +224,8 @@ func parent(prefix netip.Prefix) netip.Prefix {
 	return netip.PrefixFrom(prefix.Addr(), prefix.Bits()-1).Masked()
 }
 
-// merge returns the fewest ranges that hold exactly the same addresses.
-func merge(ranges []netip.Prefix) []netip.Prefix {
+// Merge returns the fewest ranges that hold exactly the same addresses.
+func Merge(ranges []netip.Prefix) []netip.Prefix {
 	slices.SortFunc(ranges, netip.Prefix.Compare)
 	var merged []netip.Prefix
 	for _, next := range ranges {

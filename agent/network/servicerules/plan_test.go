@@ -103,7 +103,7 @@ func TestMergeKeepsExactlyTheSameAddresses(t *testing.T) {
 	for _, third := range []int{3, 0, 1, 2, 5, 6, 2} {
 		ranges = append(ranges, netip.MustParsePrefix(fmt.Sprintf("10.0.%d.0/24", third)))
 	}
-	if got := fmt.Sprint(merge(ranges)); got != "[10.0.0.0/22 10.0.5.0/24 10.0.6.0/24]" {
+	if got := fmt.Sprint(Merge(ranges)); got != "[10.0.0.0/22 10.0.5.0/24 10.0.6.0/24]" {
 		t.Errorf("got %s", got)
 	}
 }

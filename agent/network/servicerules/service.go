@@ -63,7 +63,7 @@ func PlanService(entry catalog.Entry, node Node) *Service {
 		}
 	}
 	for _, port := range entry.Service.Spec.Ports {
-		if protocol, ok := protocols[port.Protocol]; ok {
+		if protocol, ok := Protocols[port.Protocol]; ok {
 			planner := portPlanner{Service: plan, service: entry.Service, port: port, protocol: protocol, node: node}
 			planner.everywhere = backends(entry, port, func(catalog.Endpoint) bool { return true })
 			planner.here = backends(entry, port, func(endpoint catalog.Endpoint) bool { return endpoint.Node == node.Name })
@@ -77,7 +77,8 @@ func PlanService(entry catalog.Entry, node Node) *Service {
 	return plan
 }
 
-var protocols = map[corev1.Protocol]string{corev1.ProtocolTCP: "tcp", corev1.ProtocolUDP: "udp", corev1.ProtocolSCTP: "sctp"}
+// Protocols has the names that iptables gives them.
+var Protocols = map[corev1.Protocol]string{corev1.ProtocolTCP: "tcp", corev1.ProtocolUDP: "udp", corev1.ProtocolSCTP: "sctp"}
 
 // backends returns the ready endpoints among those chosen, or else the draining ones.
 func backends(entry catalog.Entry, port corev1.ServicePort, chosen func(catalog.Endpoint) bool) []netip.AddrPort {
