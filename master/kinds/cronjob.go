@@ -24,7 +24,7 @@ type cronJob = batchv1.CronJob
 var CronJobs = declare(Declaration[*cronJob]{
 	Traits: Traits{
 		Resource: batchv1.SchemeGroupVersion.WithResource("cronjobs"), Namespaced: true,
-		ShortNames: []string{"cj"}, Categories: inAll, Inert: inert("starts no Jobs for it yet"),
+		ShortNames: []string{"cj"}, Categories: inAll,
 	},
 	Default: func(c *cronJob) {
 		fill.Zero(&c.Spec.ConcurrencyPolicy, batchv1.AllowConcurrent)

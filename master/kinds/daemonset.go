@@ -20,7 +20,7 @@ type daemonSet = appsv1.DaemonSet
 var DaemonSets = declare(Declaration[*daemonSet]{
 	Traits: Traits{
 		Resource: appsv1.SchemeGroupVersion.WithResource("daemonsets"), Namespaced: true,
-		ShortNames: []string{"ds"}, Categories: inAll, Inert: inert(noPods),
+		ShortNames: []string{"ds"}, Categories: inAll,
 	},
 	Default:       defaultDaemonSet,
 	PrepareCreate: func(d *daemonSet) { setTemplateGeneration(d, max(templateGeneration(d), 1)) },

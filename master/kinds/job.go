@@ -29,7 +29,7 @@ const (
 var Jobs = declare(Declaration[*batchv1.Job]{
 	Traits: Traits{
 		Resource: batchv1.SchemeGroupVersion.WithResource("jobs"), Namespaced: true,
-		Categories: inAll, OrphanByDefault: true, Inert: inert(noPods),
+		Categories: inAll, OrphanByDefault: true,
 	},
 	Default:        defaultJob,
 	PrepareCreate:  generateJobSelector,

@@ -20,14 +20,14 @@ import (
 var Nodes = declare(Declaration[*corev1.Node]{
 	Traits:         Traits{Resource: corev1.SchemeGroupVersion.WithResource("nodes"), ShortNames: []string{"no"}},
 	Default:        defaultNode,
-	PrepareCreate:  func(node *corev1.Node) { node.Spec.ConfigSource, node.Status.Config = nil, nil },
-	PrepareUpdate:  func(node, _ *corev1.Node) { node.Spec.ConfigSource = nil },
+	PrepareCreate:  dropNodeConfig,
+	PrepareUpdate:  func(node, _ *corev1.Node) { dropNodeConfig(node) },
 	Validate:       rules(validateNode),
 	ValidateUpdate: stillValid(validateNode, validateNodeChange),
 	Warnings:       nodeWarnings,
 	Status: &Status[*corev1.Node]{
 		SetOnCreate: true,
-		Prepare:     func(node, _ *corev1.Node) { node.Status.Config = nil },
+		Prepare:     func(node, _ *corev1.Node) { dropNodeConfig(node) },
 		Validate:    stillValid(validateNode, validateNodeChange),
 	},
 	Columns: []Column[*corev1.Node]{
@@ -48,6 +48,10 @@ var Nodes = declare(Declaration[*corev1.Node]{
 		"spec.unschedulable": func(node *corev1.Node) string { return strconv.FormatBool(node.Spec.Unschedulable) },
 	},
 })
+
+func dropNodeConfig(node *corev1.Node) {
+	node.Spec.ConfigSource, node.Status.Config = nil, nil //nolint:staticcheck // the feature is gone, and a client can still send its fields
+}
 
 func defaultNode(node *corev1.Node) {
 	fill.Clear(&node.Spec.PodPreemptionPolicy)
@@ -79,9 +83,6 @@ func validateNode(root check.At, node *corev1.Node) {
 	}
 	for name, amount := range node.Status.Allocatable {
 		root.Field("status", "allocatable", string(name)).ResourceAmount(name, amount)
-	}
-	if swap := node.Status.NodeInfo.Swap; swap != nil {
-		check.OptionalAtLeast(root.Field("status", "nodeInfo", "swap", "capacity"), swap.Capacity, 1)
 	}
 	at, ranges := root.Field("spec", "podCIDRs"), node.Spec.PodCIDRs
 	for i, cidr := range ranges {

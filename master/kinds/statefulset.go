@@ -19,13 +19,11 @@ import (
 
 type statefulSet = appsv1.StatefulSet
 
-const noPods = "makes no pods for it yet"
-
 // StatefulSets run pods that each keep a name and their volumes.
 var StatefulSets = declare(Declaration[*statefulSet]{
 	Traits: Traits{
 		Resource: appsv1.SchemeGroupVersion.WithResource("statefulsets"), Namespaced: true,
-		ShortNames: []string{"sts"}, Categories: inAll, Inert: inert(noPods),
+		ShortNames: []string{"sts"}, Categories: inAll,
 	},
 	ValidName:     apivalidation.NameIsDNSLabel,
 	Default:       defaultStatefulSet,

@@ -11,6 +11,9 @@ import (
 // Every case is a dry run, so that cases cannot affect each other.
 const dryRun = "?dryRun=All"
 
+// revisionKey is an annotation that a controller adds to Deployments.
+const revisionKey = "deployment.kubernetes.io/revision"
+
 // send makes a case's request, and drops from the answer the fields that are newer than the reference.
 func (m *manifest) send(ctx context.Context, s *server, r request) (answer, error) {
 	a, err := s.send(ctx, r)
@@ -105,8 +108,13 @@ func withoutControllers(a answer, keepStatus bool) answer {
 	if a.ok() && !keepStatus && a.body["kind"] != "Status" {
 		delete(a.body, "status")
 	}
+	if spec := find[object](a.body, "spec"); a.body["kind"] == "Node" && spec != nil {
+		spec["taints"] = slices.DeleteFunc(find[[]any](spec, "taints"), func(taint any) bool {
+			return strings.HasPrefix(find[string](taint, "key"), "node.kubernetes.io/")
+		})
+	}
 	delete(metadata, "managedFields")
-	delete(find[object](metadata, "annotations"), "deployment.kubernetes.io/revision")
+	delete(find[object](metadata, "annotations"), revisionKey)
 	if len(find[object](metadata, "annotations")) == 0 {
 		delete(metadata, "annotations")
 	}
@@ -133,7 +141,11 @@ func (s *session) changes(m *manifest) (trials []trial) {
 		suite = sampleSuite
 	}
 	trials = append(trials, m.update(suite, "to the manifest", "", "", func(stored object) object {
-		return replaced(m.object, path{"metadata", "resourceVersion"}, find[any](stored, "metadata", "resourceVersion"))
+		obj := replaced(m.object, path{"metadata", "resourceVersion"}, find[any](stored, "metadata", "resourceVersion"))
+		if revision := (path{"metadata", "annotations", revisionKey}); find[any](stored, revision...) != nil {
+			return replaced(obj, revision, find[any](stored, revision...))
+		}
+		return obj
 	}))
 	if !m.isSample {
 		mutate(updateSuite, "", s.someMutations(m, "update"))
@@ -153,7 +165,11 @@ func (s *session) changes(m *manifest) (trials []trial) {
 			trials = append(trials, m.read(suite, "get scale", request{method: http.MethodGet, path: m.resource.item(m.object) + "/scale"}))
 		case "status", "approval":
 			withStatus := func(stored object) object { return replaced(stored, path{"status"}, m.object["status"]) }
-			trials = append(trials, m.update(suite, "to the sample's", subresource, "", withStatus), m.update(tableSuite, "to the sample's", subresource, asTable, withStatus))
+			trials = append(trials, m.update(suite, "to the sample's", subresource, "", withStatus))
+			// Upstream has no table for these subresources.
+			if subresource == "status" && !slices.Contains([]string{"APIService", "Boat", "CustomResourceDefinition", "ResourceClaim"}, m.kind()) {
+				trials = append(trials, m.update(tableSuite, "to the sample's", subresource, asTable, withStatus))
+			}
 			mutate(changeSuite, subresource, mutations(s.seed, m.label+subresource, slices.Concat(ofStatus, outer), s.values))
 		default:
 			about := map[string]string{"resize": "ontainers[0].res", "ephemeralcontainers": "ephemeralContainers"}[subresource]
@@ -172,7 +188,7 @@ func (m *manifest) read(suite, name string, r request) trial {
 	}}
 }
 
-// compareDiscovery asks about each resource that the reference has. Skiff, being newer, may have more.
+// compareDiscovery asks about each resource that the reference has, alpha versions aside. Skiff, being newer, may have more.
 func (s *session) compareDiscovery(ctx context.Context) error {
 	groups, err := s.servers[0].read(ctx, "/apis")
 	if err != nil {
@@ -181,7 +197,9 @@ func (s *session) compareDiscovery(ctx context.Context) error {
 	prefixes := []string{"/api/v1"}
 	for _, group := range find[[]any](groups, "groups") {
 		for _, version := range find[[]any](group, "versions") {
-			prefixes = append(prefixes, prefixOf(find[string](version, "groupVersion")))
+			if !strings.HasPrefix(find[string](version, "version"), "v1alpha") {
+				prefixes = append(prefixes, prefixOf(find[string](version, "groupVersion")))
+			}
 		}
 	}
 	var trials []trial

@@ -14,18 +14,18 @@ import (
 )
 
 type options struct {
-	reference, skiff  string
-	manifests         string
-	kinds, suites     *regexp.Regexp
-	seed              uint64
-	mutations, values int
-	depth, examples   int
-	warnings          bool
+	reference, skiff      string
+	manifests             string
+	kinds, suites, fields *regexp.Regexp
+	seed                  uint64
+	mutations, values     int
+	depth, examples       int
+	warnings              bool
 }
 
 func parseOptions(args []string) (options, error) {
 	all := regexp.MustCompile("")
-	o := options{kinds: all, suites: all}
+	o := options{kinds: all, suites: all, fields: all}
 	pattern := func(target **regexp.Regexp) func(string) error {
 		return func(text string) (err error) {
 			*target, err = regexp.Compile("^(" + text + ")$")
@@ -38,6 +38,7 @@ func parseOptions(args []string) (options, error) {
 	flags.StringVar(&o.manifests, "manifests", "", "folder of YAML and JSON manifests, searched recursively")
 	flags.Func("kinds", "regular expression for the kinds to try (default all)", pattern(&o.kinds))
 	flags.Func("suites", "regular expression for the suites to run (default all)", pattern(&o.suites))
+	flags.Func("fields", "regular expression for the fields of the samples to change (default all)", pattern(&o.fields))
 	flags.Uint64Var(&o.seed, "seed", 1, "seed for the choice of fields and values")
 	flags.IntVar(&o.mutations, "mutations", 8, "mutations, and as many updates, of each manifest")
 	flags.IntVar(&o.values, "values", 1, "values to try in each field of each kind")

@@ -18,7 +18,9 @@ func startMaster(ctx context.Context) (kubeconfig string, stop func() error, err
 	if err != nil {
 		return "", nil, err
 	}
-	probe.Close()
+	if err := probe.Close(); err != nil {
+		return "", nil, err
+	}
 	dir, err := os.MkdirTemp("", "skiff-differential-")
 	if err != nil {
 		return "", nil, err

@@ -52,18 +52,32 @@ func settle(a answer, withWarnings bool) outcome {
 		o.message, o.facts["warned"] = strings.Join(warnings, "; "), fmt.Sprint(len(warnings) > 0)
 	}
 	var generated []string
-	for field, standIn := range map[string]string{"uid": "UID", "name": "NAME"} {
-		value, prefix := find[string](a.body, "metadata", field), find[string](a.body, "metadata", "generateName")
-		if value != "" && (field == "uid" || prefix != "" && strings.HasPrefix(value, prefix[:min(len(prefix), 58)])) {
-			generated = append(generated, value, standIn)
+	metadata := find[object](a.body, "metadata")
+	if a.body["kind"] == "Table" {
+		metadata = find[object](a.body, "rows", 0, "object", "metadata")
+	}
+	if id := find[string](metadata, "uid"); id != "" {
+		generated = append(generated, id, "UID")
+	}
+	// The server shortens a long prefix.
+	if name, prefix := find[string](metadata, "name"), find[string](metadata, "generateName"); prefix != "" && strings.HasPrefix(name, prefix[:min(len(prefix), 58)]) {
+		generated = append(generated, name, "NAME")
+	}
+	for i, column := range find[[]any](a.body, "columnDefinitions") {
+		if find[string](column, "name") == "Requestor" {
+			a.body = replaced(a.body, path{"rows", 0, "cells", i}, "USER")
 		}
+	}
+	// Upstream gives an IPAddress a cell for which it has no column.
+	if cells := find[[]any](a.body, "rows", 0, "cells"); len(cells) > len(find[[]any](a.body, "columnDefinitions")) {
+		a.body = replaced(a.body, path{"rows", 0, "cells", len(cells) - 1}, nil)
 	}
 	o.flatten("", a.body, strings.NewReplacer(generated...))
 	return o
 }
 
 func (o outcome) flatten(at string, value any, generated *strings.Replacer) {
-	if ignored.MatchString(at) {
+	if value == nil || ignored.MatchString(at) {
 		return
 	}
 	fields, items := find[object](value), find[[]any](value)

@@ -29,9 +29,10 @@ type score struct{ cases, accepted, agreed int }
 // report tallies the verdicts, and groups the cases that differ in the same way.
 type report struct {
 	options
-	mutex  sync.Mutex
-	scores map[string]score
-	groups map[string][]string
+	mutex   sync.Mutex
+	scores  map[string]score
+	crashes int
+	groups  map[string][]string
 }
 
 func newReport(o options) *report {
@@ -44,6 +45,10 @@ func (r *report) add(suite, name string, outcomes []outcome) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	s := r.scores[suite]
+	if reference.facts[codeFact] == fmt.Sprint(crashed) && !strings.HasPrefix(skiff.facts[codeFact], "5") {
+		r.crashes++ // there is nothing to agree with
+		return
+	}
 	s.cases++
 	if reference.facts[reasonFact] == "" {
 		s.accepted++
@@ -90,6 +95,9 @@ func (r *report) finish(out io.Writer) error {
 		cases := r.groups[signature]
 		slices.Sort(cases)
 		fmt.Fprintf(out, "%.260s (%d)\n%s", signature, len(cases), strings.Join(cases[:min(len(cases), r.examples)], ""))
+	}
+	if r.crashes > 0 {
+		fmt.Fprintf(out, "\nNot counted: %d cases that Skiff answered and the reference dropped.\n", r.crashes)
 	}
 	var failures []error
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

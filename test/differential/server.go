@@ -5,15 +5,20 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"time"
 
+	"golang.org/x/net/http2"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
+
+// crashed stands in for the status code of a request that a server dropped.
+const crashed = 599
 
 const asTable = "application/json;as=Table;v=v1;g=meta.k8s.io"
 
@@ -64,16 +69,17 @@ func (s *server) send(ctx context.Context, r request) (answer, error) {
 	}
 	outgoing.Header.Set("Accept", cmp.Or(r.accept, "application/json"))
 	response, err := s.client.Do(outgoing)
-	if err != nil {
+	if errors.As(err, new(http2.StreamError)) { // the handler panicked
+		return answer{code: crashed, body: object{"message": err.Error()}}, nil
+	} else if err != nil {
 		return answer{}, err
 	}
-	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
 	a := answer{code: response.StatusCode, warnings: response.Header.Values("Warning")}
 	if kjson.Unmarshal(text, &a.body) != nil {
 		a.body = object{"message": string(text)}
 	}
-	return a, err
+	return a, errors.Join(err, response.Body.Close())
 }
 
 func (s *server) get(ctx context.Context, path string) (answer, error) {

@@ -130,7 +130,7 @@ func (s *session) resolve(ctx context.Context, manifests []*manifest) (known []*
 			all[i] = sites(r.schema, m.object, 20)
 		}
 		for i, fields := range everyField(s.seed, all) {
-			samples[i].fields = slices.DeleteFunc(fields, func(field site) bool { return field.missing > s.depth })
+			samples[i].fields = slices.DeleteFunc(fields, func(field site) bool { return field.missing > s.depth || !s.fields.MatchString(field.path.String()) })
 		}
 	}
 	return known, nil
@@ -182,6 +182,9 @@ func (s *session) tryStored(ctx context.Context, m *manifest) error {
 	trials := s.wanted(s.changes(m))
 	if !m.resource.can("update") || find[string](m.object, "metadata", "name") == "" || callsOut(m) && !m.isSample || len(trials) == 0 && !isFoundation(m) {
 		return nil
+	}
+	if m.kind() == "Node" && find[any](m.object, "spec", "podCIDR") == nil { // or a controller would choose one
+		m.object = replaced(m.object, path{"spec", "podCIDR"}, "10.244.201.0/24")
 	}
 	answers, err := s.everywhere(ctx, request{method: http.MethodPost, path: m.resource.collection(m.namespace()), body: m.object})
 	if err != nil {

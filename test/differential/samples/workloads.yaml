@@ -22,7 +22,7 @@ status: {replicas: 2, readyReplicas: 1, availableReplicas: 1}
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: sample}
+metadata: {name: sample, annotations: {deployment.kubernetes.io/revision: "1"}} # or a controller would add it
 spec:
   selector: {matchLabels: {app: deployment}}
   strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
