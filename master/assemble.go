@@ -11,13 +11,17 @@ import (
 	"skiff/master/auth"
 	"skiff/master/bootstrap"
 	"skiff/master/control"
+	"skiff/master/controllers/cronjobs"
+	"skiff/master/controllers/daemonsets"
 	"skiff/master/controllers/deployments"
 	"skiff/master/controllers/endpoints"
 	"skiff/master/controllers/garbage"
+	"skiff/master/controllers/jobs"
 	"skiff/master/controllers/namespaces"
 	"skiff/master/controllers/nodes"
 	"skiff/master/controllers/policies"
 	"skiff/master/controllers/replicas"
+	"skiff/master/controllers/statefulsets"
 	"skiff/master/custom"
 	"skiff/master/etcd"
 	"skiff/master/kinds"
@@ -68,6 +72,10 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		nodes.Start(ctx, h, network, config.PodRange)
 		replicas.Start(ctx, h)
 		deployments.Start(ctx, h)
+		statefulsets.Start(ctx, h)
+		daemonsets.Start(ctx, h)
+		jobs.Start(ctx, h)
+		cronjobs.Start(ctx, h)
 		endpoints.Start(ctx, h)
 		garbage.Start(ctx, h)
 		policies.Start(ctx, h)

@@ -41,13 +41,13 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer func() { _ = lock.Close() }()
 	// Listening comes first, so that early clients wait and are not refused.
 	listener, listening, err := listen(ctx, &config)
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 
 	etcdDir := filepath.Join(config.DataDir, "etcd")
 	hasStore, err := etcd.Exists(etcdDir)

@@ -23,8 +23,8 @@ const (
 	DefaultAccount  = "default"
 	RootCAConfigMap = "kube-root-ca.crt"
 
-	tokenVolumePrefix = "kube-api-access-"                              //nolint:gosec // a name
-	tokenMountPath    = "/var/run/secrets/kubernetes.io/serviceaccount" //nolint:gosec // a path
+	tokenVolumePrefix = "kube-api-access-"
+	tokenMountPath    = "/var/run/secrets/kubernetes.io/serviceaccount"
 	// accountWait covers a pod that follows its namespace at once.
 	accountWait = 2 * time.Second
 )

@@ -81,6 +81,9 @@ func (a allocation) chooseFamilies(old *corev1.Service) error {
 		spec.IPFamilyPolicy = new(corev1.IPFamilyPolicySingleStack)
 	}
 	policy := *spec.IPFamilyPolicy
+	if old != nil && policy == corev1.IPFamilyPolicySingleStack && len(spec.IPFamilies) == 2 && slices.Equal(spec.IPFamilies, old.Spec.IPFamilies) {
+		spec.IPFamilies = spec.IPFamilies[:1]
+	}
 	if policy == corev1.IPFamilyPolicySingleStack && (len(spec.IPFamilies) == 2 || len(spec.ClusterIPs) == 2) {
 		return a.invalid(field.Invalid(specPath.Child("ipFamilyPolicy"), policy, "must be 'RequireDualStack' or 'PreferDualStack' when multiple IP families are specified"))
 	}
@@ -105,7 +108,7 @@ func (a allocation) chooseFamilies(old *corev1.Service) error {
 // AddressAt counts from the start of an IPv4 range.
 func AddressAt(pool netip.Prefix, offset int) netip.Addr {
 	base := pool.Masked().Addr().As4()
-	binary.BigEndian.PutUint32(base[:], binary.BigEndian.Uint32(base[:])+uint32(offset)) //nolint:gosec // within the range
+	binary.BigEndian.PutUint32(base[:], binary.BigEndian.Uint32(base[:])+uint32(offset))
 	return netip.AddrFrom4(base)
 }
 
@@ -158,7 +161,13 @@ func (a allocation) choosePorts() error {
 		if twin := slices.IndexFunc(spec.Ports, func(other corev1.ServicePort) bool { return other.Port == port.Port && other.NodePort != 0 }); twin >= 0 && port.NodePort == 0 {
 			port.NodePort = spec.Ports[twin].NodePort
 		}
-		if err := a.choosePort(&port.NodePort, specPath.Child("ports").Index(i).Child("nodePort")); err != nil {
+		path := specPath.Child("ports").Index(i).Child("nodePort")
+		if a.held == nil && slices.ContainsFunc(spec.Ports[:i], func(other corev1.ServicePort) bool {
+			return port.NodePort != 0 && other.NodePort == port.NodePort && other.Port != port.Port
+		}) {
+			return a.invalid(field.Invalid(path, port.NodePort, "provided port is already allocated"))
+		}
+		if err := a.choosePort(&port.NodePort, path); err != nil {
 			return err
 		}
 	}
@@ -180,7 +189,7 @@ func (a allocation) choosePort(port *int32, path *field.Path) error {
 	}
 	own := kinds.Services.Claims(a.Service)
 	if _, found := pick(nodePortCount, chosenNodePorts, func(offset int) bool {
-		*port = firstNodePort + int32(offset) //nolint:gosec // below nodePortCount
+		*port = firstNodePort + int32(offset)
 		return !a.taken(kinds.NodePortClaim(*port)) && !slices.Contains(own, kinds.NodePortClaim(*port))
 	}); !found {
 		return apierrors.NewInternalError(errors.New("failed to allocate a nodePort: range is full"))
@@ -191,7 +200,7 @@ func (a allocation) choosePort(port *int32, path *field.Path) error {
 // pick finds a free offset below size, from a random start, and below spared only as a last resort.
 func pick(size, spared int, free func(offset int) bool) (offset int, found bool) {
 	span := size - spared
-	start := rand.IntN(span) //nolint:gosec // only spreads concurrent writers
+	start := rand.IntN(span) // only spreads concurrent writers
 	for step := range size {
 		if offset = spared + (start+step)%span; step >= span {
 			offset = step - span

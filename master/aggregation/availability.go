@@ -82,7 +82,7 @@ func (a *Aggregator) backendFor(service *apiregistrationv1.APIService) (*Backend
 	certificate, err := a.identity.TLS()
 	config := &tls.Config{
 		Certificates: []tls.Certificate{certificate}, ServerName: spec.Service.Name + "." + spec.Service.Namespace + ".svc",
-		InsecureSkipVerify: spec.InsecureSkipTLSVerify, //nolint:gosec // the APIService's own choice
+		InsecureSkipVerify: spec.InsecureSkipTLSVerify, // the APIService's own choice
 	}
 	if len(spec.CABundle) > 0 {
 		config.RootCAs = x509.NewCertPool()
@@ -161,7 +161,7 @@ func (b *Backend) fetchResources(ctx context.Context, url string) ([]apidiscover
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("bad status %s", response.Status)
 	}

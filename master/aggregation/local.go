@@ -36,7 +36,7 @@ func GroupPriority(resource *registry.Resource) int32 {
 	if place < 0 {
 		place = len(groupOrder)
 	}
-	return first - step*int32(place) //nolint:gosec // a short list
+	return first - step*int32(place)
 }
 
 // ListLocal keeps an APIService for each group version that the master serves

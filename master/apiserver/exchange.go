@@ -46,7 +46,7 @@ const (
 type exchange struct {
 	w    http.ResponseWriter
 	r    *http.Request
-	ctx  context.Context //nolint:containedctx // it is the request's, with a deadline added
+	ctx  context.Context // it is the request's, with a deadline added
 	info *request.RequestInfo
 	user user.Info
 	form *registry.Form // nil unless the path names a resource that is served

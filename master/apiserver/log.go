@@ -45,7 +45,7 @@ func (s *Server) serveLog(x *exchange, pod *corev1.Pod) error {
 	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
 		reason, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusalSize))
 		failure := apierrors.NewGenericServerResponse(response.StatusCode, "", corev1.Resource("pods/log"), pod.Name, "", 0, false)

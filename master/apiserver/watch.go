@@ -36,7 +36,7 @@ func (s *Server) watch(x *exchange, call *registry.Call) error {
 	if err != nil {
 		return err
 	}
-	span := watchSpan + rand.N(watchSpan) //nolint:gosec // jitter
+	span := watchSpan + rand.N(watchSpan) // jitter
 	if asked := ptr.Deref(options.TimeoutSeconds, 0); asked > 0 {
 		span = time.Duration(min(asked, maxWatchSeconds)) * time.Second
 	}

@@ -23,7 +23,7 @@ func Serve(r *registry.Registry, tokens *Tokens, a *Authorizer) {
 	})
 	answer(r, kinds.TokenReviews, tokens.review)
 	answer(r, kinds.SelfSubjectReviews, func(_ context.Context, caller user.Info, review *authenticationv1.SelfSubjectReview) error {
-		review.CreationTimestamp, review.Status.UserInfo = metav1.Now(), describe(caller)
+		review.ObjectMeta, review.Status.UserInfo = metav1.ObjectMeta{CreationTimestamp: metav1.Now()}, describe(caller)
 		return nil
 	})
 	answer(r, kinds.SubjectAccessReviews, func(ctx context.Context, _ user.Info, review *authorizationv1.SubjectAccessReview) (err error) {

@@ -9,7 +9,7 @@ import (
 // A browser cannot set headers on a WebSocket, so it sends its token as a subprotocol.
 const (
 	protocolHeader      = "Sec-WebSocket-Protocol"
-	tokenProtocolPrefix = "base64url.bearer.authorization.k8s.io." //nolint:gosec // a prefix, not a secret
+	tokenProtocolPrefix = "base64url.bearer.authorization.k8s.io."
 )
 
 // takeWebSocketToken removes the token, so that no backend sees or echoes it.

@@ -152,7 +152,7 @@ func (c Cluster) provideServices(ctx context.Context, group *errgroup.Group, act
 // trustForExtensions tells aggregated servers how to recognise the master and its users.
 func (c Cluster) trustForExtensions() *corev1.ConfigMap {
 	list := func(item string) string {
-		text, _ := json.Marshal([]string{item}) //nolint:errchkjson // strings
+		text, _ := json.Marshal([]string{item})
 		return string(text)
 	}
 	return &corev1.ConfigMap{

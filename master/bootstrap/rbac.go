@@ -93,11 +93,17 @@ func clusterRoles() (roles []*rbacv1.ClusterRole) {
 		roles = append(roles, &rbacv1.ClusterRole{ObjectMeta: defaultMeta("", name), Rules: rules})
 	}
 	includedIn := map[string]string{"view": "edit", "edit": "admin"}
-	for name, rules := range userRules() {
+	// The aggregated roles start with what their controller would give them.
+	added := userRules()
+	sums := map[string][]rbacv1.PolicyRule{
+		"view": added["view"], "edit": slices.Concat(added["edit"], added["view"]), "admin": slices.Concat(added["edit"], added["view"], added["admin"]),
+	}
+	for name, rules := range added {
 		part := &rbacv1.ClusterRole{ObjectMeta: defaultMeta("", "system:aggregate-to-"+name), Rules: rules}
 		maps.Copy(part.Labels, aggregateTo(name))
 		whole := &rbacv1.ClusterRole{
 			ObjectMeta:      defaultMeta("", name),
+			Rules:           sums[name],
 			AggregationRule: &rbacv1.AggregationRule{ClusterRoleSelectors: []metav1.LabelSelector{{MatchLabels: aggregateTo(name)}}},
 		}
 		if wider := includedIn[name]; wider != "" {

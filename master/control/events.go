@@ -42,7 +42,7 @@ func (r Recorder) reference(obj kinds.Object) *corev1.ObjectReference {
 // eventSink lets client-go's broadcaster, which folds repeats and limits
 // floods, write in process.
 type eventSink struct {
-	ctx   context.Context //nolint:containedctx // the sink's methods take none
+	ctx   context.Context // the sink's methods take none
 	actor registry.Actor
 }
 

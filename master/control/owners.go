@@ -15,12 +15,16 @@ import (
 // Claim returns the objects that owner controls. It first adopts the ownerless
 // ones that the selector matches, and releases those that it no longer does.
 func Claim[T kinds.Object](ctx context.Context, writer registry.Writer[T], ownerKind *kinds.Kind, owner kinds.Object, selector labels.Selector) ([]T, error) {
+	return claimAmong(ctx, writer, ownerKind, owner, selector, func(T) bool { return true })
+}
+
+func claimAmong[T kinds.Object](ctx context.Context, writer registry.Writer[T], ownerKind *kinds.Kind, owner kinds.Object, selector labels.Selector, eligible func(T) bool) ([]T, error) {
 	var owned []T
 	leaving := owner.GetDeletionTimestamp() != nil
 	for _, obj := range writer.Owned(owner.GetUID()) {
 		switch {
 		case !metav1.IsControlledBy(obj, owner) || obj.GetNamespace() != owner.GetNamespace():
-		case selector.Matches(labels.Set(obj.GetLabels())):
+		case selector.Matches(labels.Set(obj.GetLabels())) && eligible(obj):
 			owned = append(owned, obj)
 		case !leaving:
 			if _, err := writer.Edit(ctx, obj, func(obj T) { Disown(obj, owner) }); err != nil {
@@ -32,7 +36,7 @@ func Claim[T kinds.Object](ctx context.Context, writer registry.Writer[T], owner
 		return owned, nil
 	}
 	for _, obj := range writer.Select(owner.GetNamespace(), selector) {
-		if metav1.GetControllerOfNoCopy(obj) != nil || obj.GetDeletionTimestamp() != nil {
+		if metav1.GetControllerOfNoCopy(obj) != nil || obj.GetDeletionTimestamp() != nil || !eligible(obj) {
 			continue
 		}
 		// The collector may have freed obj just now, because its owner is being deleted.

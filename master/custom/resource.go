@@ -101,7 +101,7 @@ func keepMetadata(obj, old kinds.Object) {
 func scale(paths *apiextensionsv1.CustomResourceSubresourceScale) *kinds.Scale[kinds.Object] {
 	count := func(obj kinds.Object, path string) int32 {
 		replicas, _, _ := unstructured.NestedInt64(contentOf(obj), steps(path)...)
-		return int32(replicas) //nolint:gosec // validation bounds it
+		return int32(replicas)
 	}
 	return &kinds.Scale[kinds.Object]{
 		Get: func(obj kinds.Object) (wanted, observed int32, selector string) {

@@ -3,6 +3,7 @@ package pods
 
 import (
 	"iter"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -53,4 +54,24 @@ func Containers(spec *corev1.PodSpec) iter.Seq[*corev1.Container] {
 func IsMirror(pod *corev1.Pod) bool {
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	return mirror
+}
+
+// ReadySince is zero for a pod that is not ready.
+func ReadySince(pod *corev1.Pod) time.Time {
+	if !Ready(pod) {
+		return time.Time{}
+	}
+	return Condition(pod, corev1.PodReady).LastTransitionTime.Time
+}
+
+// Available reports whether an active pod has been ready for long enough, and
+// otherwise how soon it will have been, if it is ready at all.
+func Available(pod *corev1.Pod, minReadySeconds int32, now time.Time) (available bool, in time.Duration) {
+	if !Active(pod) || !Ready(pod) {
+		return false, 0
+	}
+	if in = ReadySince(pod).Add(time.Duration(minReadySeconds) * time.Second).Sub(now); minReadySeconds > 0 && in > 0 {
+		return false, in
+	}
+	return true, 0
 }

@@ -149,7 +149,7 @@ func (c *bufferedConn) connect(target netip.AddrPort) error {
 	if err := errors.Join(c.SetDeadline(time.Now().Add(dialTimeout)), request.Write(c)); err != nil {
 		return err
 	}
-	response, err := http.ReadResponse(c.reader, request) //nolint:bodyclose // the body is the connection
+	response, err := http.ReadResponse(c.reader, request) // the body is the connection
 	if err != nil {
 		return err
 	}

@@ -85,7 +85,7 @@ func (n *Network) ResolveEndpoint(namespace, name string, port int32) (*url.URL,
 
 // Pick spreads requests over backends, of which there must be one.
 func Pick(backends []Backend) Backend {
-	return backends[rand.IntN(len(backends))] //nolint:gosec // load balancing
+	return backends[rand.IntN(len(backends))] // load balancing
 }
 
 // ForWebhooks makes the library's webhook clients reach Services through nodes.

@@ -37,9 +37,9 @@ type Network struct {
 func New(s *store.Store, certificate tls.Certificate) *Network {
 	n := &Network{store: s, sessions: map[string]*tunnel.Session{}, opened: make(chan struct{}), onChange: func(string) {}}
 	n.tunnelled = &http.Transport{DialContext: n.dialTunnel, IdleConnTimeout: idleTimeout, DisableCompression: true}
-	//nolint:gosec // a kubelet's certificate is self-signed unless its operator arranges otherwise
+	// a kubelet's certificate is self-signed unless its operator arranges otherwise
 	n.direct = &http.Transport{DialContext: guarded.DialContext, IdleConnTimeout: idleTimeout, TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{certificate}}}
-	//nolint:gosec // pods have no certificates of the cluster's
+	// pods have no certificates of the cluster's
 	n.Pods = &http.Transport{DialContext: n.Dial, IdleConnTimeout: idleTimeout, DisableCompression: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
 	return n
 }

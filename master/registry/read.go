@@ -40,7 +40,7 @@ type position struct {
 }
 
 func (p position) token() string {
-	text, _ := json.Marshal(p) //nolint:errchkjson // a number and a string
+	text, _ := json.Marshal(p)
 	return base64.RawURLEncoding.EncodeToString(text)
 }
 

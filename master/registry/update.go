@@ -5,8 +5,8 @@ import (
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	"k8s.io/apimachinery/pkg/api/validation/path"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
@@ -217,8 +217,11 @@ func (r *Resource) validateUpdate(obj, old kinds.Object) field.ErrorList {
 	return nil
 }
 
+// usableInPath is all that an update asks of a name, which was checked when it was given.
+func usableInPath(name string, _ bool) []string { return content.IsPathSegmentName(name) }
+
 func (c *Call) check(ctx context.Context, obj, old kinds.Object) error {
-	faults := apivalidation.ValidateObjectMetaAccessor(obj, c.Resource.Namespaced, path.ValidatePathSegmentName, metadataPath)
+	faults := apivalidation.ValidateObjectMetaAccessor(obj, c.Resource.Namespaced, usableInPath, metadataPath)
 	faults = append(faults, apivalidation.ValidateObjectMetaAccessorUpdate(obj, old, metadataPath)...)
 	if c.validate != nil {
 		faults = append(faults, c.validate(obj, old)...)

@@ -112,7 +112,6 @@ func TestPodsAreCompletedFromTheCluster(t *testing.T) {
 
 func TestDefaultClasses(t *testing.T) {
 	s := start(t)
-	const claims = inDefault + "/persistentvolumeclaims"
 	s.create("/apis/storage.k8s.io/v1/storageclasses", `metadata: {name: disks, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}`+"\nprovisioner: example.com/disk")
 	s.create("/apis/networking.k8s.io/v1/ingressclasses", `metadata: {name: doors, annotations: {ingressclass.kubernetes.io/is-default-class: "true"}}`+"\nspec: {controller: example.com/door}")
 	s.create("/apis/networking.k8s.io/v1/namespaces/default/ingresses", named("a")+"spec: {defaultBackend: {service: {name: a, port: {number: 80}}}}").has("spec.ingressClassName", "doors")

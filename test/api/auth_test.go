@@ -53,13 +53,15 @@ func TestNobodyGrantsMoreThanTheyHold(t *testing.T) {
 	const bindings = rbac + "/namespaces/default/rolebindings"
 	s.create(bindings, binding("owner", "ClusterRole", "admin", "owner"))
 	owner := s.as(pki.Identity{User: "owner"})
-	s.awaitAnswer(http.StatusCreated, "", func() reply { return owner.post(bindings, binding("viewer", "ClusterRole", "view", "viewer")) })
+	owner.create(bindings, binding("viewer", "ClusterRole", "view", "viewer"))
 	owner.post(bindings, binding("all", "ClusterRole", "cluster-admin", "owner")).is(http.StatusForbidden, "not currently held")
 	owner.post(rbac+"/namespaces/default/roles", named("quota")+`rules: [{verbs: [delete], apiGroups: [""], resources: [resourcequotas]}]`).is(http.StatusForbidden, "not currently held")
 	owner.get(pods, "Impersonate-User", "skiff-admin").is(http.StatusForbidden, "impersonate")
 
 	s.get(pods, "Impersonate-User", "viewer").is(http.StatusOK)
 	s.get(secrets, "Impersonate-User", "viewer").is(http.StatusForbidden)
+	s.create(rbac+"/clusterroles", labelled("more", `rbac.authorization.k8s.io/aggregate-to-view: "true"`)+`rules: [{verbs: [list], apiGroups: [""], resources: [podtemplates]}]`)
+	s.awaitAnswer(http.StatusOK, "", func() reply { return owner.get(inDefault + "/podtemplates") })
 	s.create(pods, named("a")+podSpec("nodeName: somewhere", ""))
 	s.create(rbac+"/clusterroles", named("getter")+`rules: [{verbs: [get], apiGroups: [""], resources: ["*"]}]`)
 	s.create(bindings, binding("getter", "ClusterRole", "getter", "getter"))

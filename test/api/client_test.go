@@ -68,7 +68,7 @@ func (c *client) send(method, path, body string, headers ...string) reply {
 		answer.body = err.Error()
 		return answer
 	}
-	defer response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
 	text, err := io.ReadAll(response.Body)
 	if answer.body = string(text); err == nil {
 		answer.code, answer.header = response.StatusCode, response.Header

@@ -87,7 +87,7 @@ func TestWatchOverWebSocket(t *testing.T) {
 	harness.Check(t, err)
 	conn, err := config.DialContext(t.Context())
 	harness.Check(t, err)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	var event string
 	harness.Check(t, websocket.Message.Receive(conn, &event))
 	contains(t, event, `"type":"ADDED"`, `"name":"a"`)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"skiff/master"
 	"skiff/test/harness"
 )
 
@@ -85,15 +86,20 @@ func TestUpdates(t *testing.T) {
 }
 
 func TestStatusAndSpecAreWrittenApart(t *testing.T) {
-	s := start(t)
-	const path = "/apis/apps/v1/namespaces/default/statefulsets"
-	made := s.create(path, workload("a", 1, "")+"\nstatus: {replicas: 7}").has("status.replicas", "0", "metadata.generation", "1")
-	contains(t, made.warnings(), "Skiff")
+	t.Parallel()
+	s := launch(t, master.Config{DataDir: t.TempDir(), Disable: []master.Part{master.Controllers}})
+	const path = statefulSets
+	s.create(path, workload("a", 1, "")+"\nstatus: {replicas: 7}").has("status.replicas", "0", "metadata.generation", "1")
 	s.patch(path+"/a", `{"spec":{"replicas":2},"status":{"replicas":7}}`).has("status.replicas", "0", "metadata.generation", "2")
 	s.patch(path+"/a/status", `{"spec":{"replicas":9},"status":{"replicas":7}}`).has("spec.replicas", "2", "status.replicas", "7", "metadata.generation", "2")
 	s.patch(path+"/a/scale?fieldManager=scaler", `{"spec":{"replicas":5}}`).has("kind", "Scale", "spec.replicas", "5", "status.selector", "app=a")
 	s.patchAs(mergePatch, path+"/a/scale", `{"spec":{"replicas":-1}}`).is(http.StatusUnprocessableEntity, "spec.replicas")
 	s.get(path+"/a").has("spec.replicas", "5", "metadata.generation", "3", `metadata.managedFields[?(@.manager=="scaler")].subresource`, "scale")
+}
+
+func TestKindThatNothingActsOnWarns(t *testing.T) {
+	s := start(t)
+	contains(t, s.create("/apis/resource.k8s.io/v1/deviceclasses", named("a")+"spec: {}").warnings(), "does not allocate devices")
 }
 
 func TestPatches(t *testing.T) {

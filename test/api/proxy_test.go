@@ -42,7 +42,7 @@ func (s *server) checkUpgrade(path string) {
 	harness.Check(s.t, err)
 	conn, err := config.DialContext(s.t.Context())
 	harness.Check(s.t, err)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	var answer string
 	harness.Check(s.t, websocket.Message.Send(conn, "ping"))
 	harness.Check(s.t, websocket.Message.Receive(conn, &answer))

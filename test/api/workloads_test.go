@@ -12,33 +12,18 @@ import (
 
 const newImage = `{"spec":{"template":{"spec":{"containers":[{"name":"main","image":"example.com/a:2"}]}}}}`
 
-// readyUntil marks the pods ready as they appear, until a field of the Deployment has the value.
-func (s *server) readyUntil(name, field, want string) {
-	s.t.Helper()
-	s.awaitAnswer(http.StatusOK, "", func() reply {
-		for _, pod := range s.get(pods + "?fieldSelector=status.phase=Pending").names() {
-			s.patchAs(strategicPatch, pods+"/"+pod+"/status", `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`)
-		}
-		deployment := s.get(deployments + "/" + name)
-		if deployment.at(field) != want || deployment.at("status.observedGeneration") != deployment.at("metadata.generation") {
-			deployment.code = 0
-		}
-		return deployment
-	})
-}
-
 const progress = `status.conditions[?(@.type=="Progressing")].reason`
 
 func TestRolloutStopsAtUnreadyPodsAndRollsBack(t *testing.T) {
 	s := start(t)
 	s.create(deployments, workload("a", 4, "progressDeadlineSeconds: 1, strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 1}}"))
-	s.readyUntil("a", progress, "NewReplicaSetAvailable")
+	s.runUntil(deployments+"/a", progress, "NewReplicaSetAvailable")
 	s.patchAs(strategicPatch, deployments+"/a", newImage).is(http.StatusOK)
 	s.await(deployments+"/a", "status.updatedReplicas", "2")
 	s.await(deployments+"/a", progress, "ProgressDeadlineExceeded").has("status.availableReplicas", "3", "status.replicas", "5")
 
 	s.kubectl("", "rollout", "undo", "deployment/a")
-	s.readyUntil("a", progress, "NewReplicaSetAvailable")
+	s.runUntil(deployments+"/a", progress, "NewReplicaSetAvailable")
 	contains(t, s.kubectl("", "rollout", "status", "deployment/a"), "successfully rolled out")
 	s.get(deployments+"/a").has(`metadata.annotations.deployment\.kubernetes\.io/revision`, "3")
 	s.await(pods, "items[*].spec.containers[0].image", strings.TrimSpace(strings.Repeat("example.com/a:1 ", 4)))
@@ -98,7 +83,7 @@ func TestEvictionsKeepToTheBudget(t *testing.T) {
 	const budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 	s.addNode("a", "")
 	s.create(deployments, workload("a", 6, ""))
-	s.readyUntil("a", "status.availableReplicas", "6")
+	s.runUntil(deployments+"/a", "status.availableReplicas", "6")
 	s.awaitCount(pods+"?fieldSelector=spec.nodeName=a", 6)
 	s.create(budgets, named("a")+"spec: {maxUnavailable: 2, selector: {matchLabels: {app: a}}}")
 	s.await(budgets+"/a", "status.disruptionsAllowed", "2")

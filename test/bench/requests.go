@@ -90,7 +90,7 @@ func (c *cluster) listAsJSON(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer body.Close()
+	defer func() { _ = body.Close() }()
 	_, err = io.Copy(io.Discard, body)
 	return err
 }

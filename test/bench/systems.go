@@ -91,7 +91,9 @@ func (s *skiff) up(dir string, needed level) (string, error) {
 	return "", fmt.Errorf("the master ended: %s", strings.Join(said, "\n"))
 }
 
-func (s *skiff) load(dir, archive string) error { return call(s.command(dir, "image", "load", archive)) }
+func (s *skiff) load(dir, archive string) error {
+	return call(s.command(dir, "image", "load", archive))
+}
 
 func (s *skiff) down(dir string) error {
 	if master := s.master; master != nil {

@@ -2,7 +2,6 @@ package deployments
 
 import (
 	"cmp"
-	"hash/fnv"
 	"maps"
 	"slices"
 	"strconv"
@@ -13,11 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	"skiff/master/kinds"
+	"skiff/master/pods"
 )
 
 // Annotations that kubectl's rollout commands read.
@@ -65,14 +63,12 @@ func (r rollout) newSet() (*appsv1.ReplicaSet, error) {
 	if err != nil {
 		return nil, err
 	}
-	digest := fnv.New32a()
-	digest.Write(strconv.AppendInt(encoded, int64(ptr.Deref(r.Status.CollisionCount, 0)), 10))
-	hash := rand.SafeEncodeString(strconv.FormatUint(uint64(digest.Sum32()), 10))
+	name, hash := pods.HashedName(r.Name, encoded, ptr.Deref(r.Status.CollisionCount, 0))
 	hashed := labels.Set{hashLabel: hash}
 	template.Labels, selector.MatchLabels = labels.Merge(template.Labels, hashed), labels.Merge(selector.MatchLabels, hashed)
 	return &appsv1.ReplicaSet{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: r.Namespace, Name: r.Name[:min(len(r.Name), validation.DNS1123SubdomainMaxLength-len(hash)-1)] + "-" + hash,
+			Namespace: r.Namespace, Name: name,
 			Labels: maps.Clone(template.Labels), OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(r, kinds.Deployments.GVK)},
 		},
 		Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(0)), Selector: selector, Template: *template},

@@ -34,6 +34,7 @@ func collectPods(ctx context.Context, h *control.Host) {
 	c := &podCollector{pods: registry.WriterOf(h.Actor("pod-garbage-collector"), kinds.Pods), nodes: store.ViewOf(h.Store, kinds.Nodes)}
 	byNode := control.NewLoop(ctx, h, "pod-garbage-collector", 1, c.syncNode)
 	overall := control.NewLoop(ctx, h, "pod-garbage-collector", 1, c.trimFinished)
+	unscheduled := control.NewLoop(ctx, h, "pod-garbage-collector", 4, c.failUnscheduled)
 	c.nodes.OnChange(ctx, func(old, node *corev1.Node) {
 		if node != nil {
 			c.absentSince.Delete(node.Name)
@@ -52,6 +53,9 @@ func collectPods(ctx context.Context, h *control.Host) {
 		}
 		if pods.Finished(pod) && finished.Add(1) > maxFinishedPods {
 			overall.AddAfter(struct{}{}, time.Second)
+		}
+		if pod.Spec.NodeName == "" && pod.DeletionTimestamp != nil && !pods.Finished(pod) {
+			unscheduled.Add(control.KeyOf(old, pod))
 		}
 		if name := pod.Spec.NodeName; name != "" && (old == nil || old.Spec.NodeName == "" || pod.DeletionTimestamp != nil) {
 			if node := c.nodes.Get("", name); node == nil || outOfService(node) {
@@ -84,6 +88,16 @@ func (c *podCollector) syncNode(ctx context.Context, name string) (time.Duration
 	if err == nil {
 		c.absentSince.Delete(name)
 	}
+	return 0, err
+}
+
+// failUnscheduled ends a deleted pod that a finalizer holds and that no node will report on.
+func (c *podCollector) failUnscheduled(ctx context.Context, key control.Key) (time.Duration, error) {
+	pod := c.pods.Get(key.Namespace, key.Name)
+	if pod == nil || pod.Spec.NodeName != "" || pod.DeletionTimestamp == nil {
+		return 0, nil
+	}
+	_, err := c.pods.EditStatus(ctx, pod, func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodFailed })
 	return 0, err
 }
 

@@ -75,7 +75,6 @@ func (b budgeter) sync(ctx context.Context, key control.Key) (time.Duration, err
 	return 0, err
 }
 
-//nolint:gosec // counts of pods
 func (b budgeter) expectations(spec policyv1.PodDisruptionBudgetSpec, covered []*corev1.Pod) (expected, healthy int32, err error) {
 	switch {
 	case spec.MinAvailable == nil && spec.MaxUnavailable == nil:

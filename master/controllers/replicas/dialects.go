@@ -16,7 +16,7 @@ import (
 var replicaSets = dialect[*appsv1.ReplicaSet]{
 	kind: kinds.ReplicaSets, name: "replicaset-controller",
 	wish: func(set *appsv1.ReplicaSet) wish {
-		return wish{*set.Spec.Replicas, control.Selector(set.Spec.Selector), &set.Spec.Template, set.Spec.MinReadySeconds}
+		return wish{*set.Spec.Replicas, set.Status.Replicas, control.Selector(set.Spec.Selector), &set.Spec.Template, set.Spec.MinReadySeconds}
 	},
 	report: func(set *appsv1.ReplicaSet, c census, failed failure) bool {
 		old := set.Status
@@ -36,7 +36,7 @@ var replicaSets = dialect[*appsv1.ReplicaSet]{
 var replicationControllers = dialect[*corev1.ReplicationController]{
 	kind: kinds.ReplicationControllers, name: "replication-controller",
 	wish: func(set *corev1.ReplicationController) wish {
-		return wish{*set.Spec.Replicas, labels.SelectorFromValidatedSet(set.Spec.Selector), set.Spec.Template, set.Spec.MinReadySeconds}
+		return wish{*set.Spec.Replicas, set.Status.Replicas, labels.SelectorFromValidatedSet(set.Spec.Selector), set.Spec.Template, set.Spec.MinReadySeconds}
 	},
 	report: func(set *corev1.ReplicationController, c census, failed failure) bool {
 		const failureType = corev1.ReplicationControllerReplicaFailure

@@ -19,10 +19,10 @@ const maxChanges = 500
 
 // wish is the spec that the two kinds share.
 type wish struct {
-	replicas int32
-	selector labels.Selector
-	template *corev1.PodTemplateSpec
-	minReady int32 // seconds
+	replicas, observed int32
+	selector           labels.Selector
+	template           *corev1.PodTemplateSpec
+	minReady           int32 // seconds
 }
 
 // census is the status that they share.
@@ -55,7 +55,7 @@ func compareWorth(a, b *corev1.Pod) int {
 }
 
 func compareAge(a, b *corev1.Pod) int {
-	return cmp.Or(readySince(b).Compare(readySince(a)), cmp.Compare(restarts(b), restarts(a)), b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	return cmp.Or(pods.ReadySince(b).Compare(pods.ReadySince(a)), cmp.Compare(restarts(b), restarts(a)), b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 }
 
 func progress(pod *corev1.Pod) int {
@@ -75,13 +75,6 @@ func deletionCost(pod *corev1.Pod) (cost int) {
 		cost, _ = strconv.Atoi(text) // validation has checked it
 	}
 	return cost
-}
-
-func readySince(pod *corev1.Pod) time.Time {
-	if !pods.Ready(pod) {
-		return time.Time{}
-	}
-	return pods.Condition(pod, corev1.PodReady).LastTransitionTime.Time
 }
 
 func restarts(pod *corev1.Pod) (most int32) {
@@ -107,9 +100,8 @@ func count(w wish, owned []*corev1.Pod, now time.Time) (c census) {
 			continue
 		}
 		c.ready++
-		if left := readySince(pod).Add(time.Duration(w.minReady) * time.Second).Sub(now); w.minReady > 0 && left > 0 {
-			c.recheckIn = control.Sooner(c.recheckIn, left)
-		} else {
+		available, in := pods.Available(pod, w.minReady, now)
+		if c.recheckIn = control.Sooner(c.recheckIn, in); available {
 			c.available++
 		}
 	}
