@@ -8,6 +8,7 @@ import (
 	"expvar"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -28,7 +29,7 @@ const (
 	// Retention is how long past revisions can be read.
 	Retention = 5 * time.Minute
 
-	quota        = 8 << 30
+	fileLimit    = 8 << 30
 	startTimeout = 5 * time.Minute
 	// unfinishedMark exists while the store is being created, before it holds anything.
 	unfinishedMark = "unfinished"
@@ -53,7 +54,9 @@ func Exists(dir string) (bool, error) {
 }
 
 // Start opens or creates the store in dir, and returns once it takes writes.
-func Start(ctx context.Context, dir string) (*Member, error) {
+func Start(ctx context.Context, dir string) (*Member, error) { return start(ctx, dir, fileLimit) }
+
+func start(ctx context.Context, dir string, quota int64) (*Member, error) {
 	exists, err := Exists(dir)
 	if err == nil && !exists {
 		err = beginCreation(dir)
@@ -61,13 +64,16 @@ func Start(ctx context.Context, dir string) (*Member, error) {
 	if err != nil {
 		return nil, fmt.Errorf("prepare etcd's folder: %w", err)
 	}
-	embedded, err := embed.StartEtcd(configure(dir))
+	embedded, err := embed.StartEtcd(configure(dir, quota))
 	if err != nil {
 		return nil, fmt.Errorf("start etcd in %s: %w", dir, err)
 	}
 	member := &Member{embedded}
 	if err = member.elect(ctx); err == nil && !exists {
 		err = errors.Join(os.Remove(filepath.Join(dir, unfinishedMark)), datadir.SyncDir(dir))
+	}
+	if err == nil {
+		err = member.reclaim(ctx)
 	}
 	if err != nil {
 		member.Close()
@@ -91,7 +97,7 @@ func beginCreation(dir string) error {
 	return datadir.SyncDir(dir)
 }
 
-func configure(dir string) *embed.Config {
+func configure(dir string, quota int64) *embed.Config {
 	config := embed.NewConfig()
 	config.Name, config.Dir = "skiff", dir
 	config.InitialCluster = config.InitialClusterFromName(config.Name)
@@ -143,6 +149,30 @@ func replayed() bool {
 	return status.Applied >= status.GetCommit()
 }
 
+// reclaim shrinks a file that has reached its limit. etcd would refuse every write
+// from then on, and it has no port on which an operator could lift the alarm.
+func (m *Member) reclaim(ctx context.Context) error {
+	server := m.embedded.Server
+	// The alarm is raised after the write that fills the file, so a crash can come between.
+	if len(server.Alarms()) == 0 && server.Backend().Size()+int64(server.Cfg.MaxRequestBytes) < server.Cfg.QuotaBackendBytes { // a constant
+		return nil
+	}
+	slog.Warn("etcd's file is full; dropping its history", "bytes", server.Backend().Size())
+	_, err := server.Compact(ctx, &etcdserverpb.CompactionRequest{Revision: m.Revision(), Physical: true})
+	if err == nil || errors.Is(err, mvcc.ErrCompacted) {
+		err = server.Defragment()
+	}
+	if err == nil {
+		_, err = server.Alarm(ctx, &etcdserverpb.AlarmRequest{
+			Action: etcdserverpb.AlarmRequest_DEACTIVATE, Alarm: etcdserverpb.AlarmType_NOSPACE, MemberID: uint64(server.MemberID()),
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("shrink its full file: %w", err)
+	}
+	return nil
+}
+
 // Txn returns once the transaction is durable and applied.
 func (m *Member) Txn(ctx context.Context, request *etcdserverpb.TxnRequest) (*etcdserverpb.TxnResponse, error) {
 	return m.embedded.Server.Txn(ctx, request)
@@ -169,7 +199,7 @@ func (m *Member) Watch(ctx context.Context, after int64) (mvcc.WatchStream, erro
 // Healthy returns why etcd refuses writes, if it does.
 func (m *Member) Healthy() error {
 	for _, alarm := range m.embedded.Server.Alarms() {
-		return fmt.Errorf("etcd has raised the alarm %s", alarm.Alarm)
+		return fmt.Errorf("etcd has raised the alarm %s; a restart of the master frees what its history takes", alarm.Alarm)
 	}
 	return nil
 }
