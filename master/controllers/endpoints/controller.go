@@ -90,6 +90,13 @@ func selects(service *corev1.Service) bool {
 	return len(service.Spec.Selector) > 0 && service.Spec.Type != corev1.ServiceTypeExternalName
 }
 
+// collecting holds while the collector deletes or frees the Service's slices. One that only
+// another finalizer holds is still served, and must not lead to addresses that pods have given up.
+func collecting(service *corev1.Service) bool {
+	return service.DeletionTimestamp != nil &&
+		(slices.Contains(service.Finalizers, metav1.FinalizerDeleteDependents) || slices.Contains(service.Finalizers, metav1.FinalizerOrphanDependents))
+}
+
 func (c *controller) sync(ctx context.Context, key control.Key) (time.Duration, error) {
 	service, endpoints := c.services.Get(key.Namespace, key.Name), c.older.Get(key.Namespace, key.Name)
 	switch {
@@ -99,7 +106,7 @@ func (c *controller) sync(ctx context.Context, key control.Key) (time.Duration, 
 			return 0, c.older.Delete(ctx, endpoints) // the collector takes the slices
 		}
 		return 0, nil
-	case service.DeletionTimestamp != nil:
+	case collecting(service):
 		return 0, nil
 	case !selects(service):
 		if endpoints != nil && endpoints.Labels[olderManagerLabel] == olderManager && service.Spec.Type == corev1.ServiceTypeExternalName {
