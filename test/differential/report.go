@@ -24,6 +24,9 @@ const (
 	discoverySuite = "discovery"
 )
 
+// newerDefault is a StatefulSet's field that an older reference describes, but keeps only behind a feature gate.
+var newerDefault = regexp.MustCompile(`updateStrategy\.(f:)?rollingUpdate\.(f:)?maxUnavailable$`)
+
 type score struct{ cases, accepted, agreed int }
 
 // report tallies the verdicts, and groups the cases that differ in the same way.
@@ -41,7 +44,9 @@ func newReport(o options) *report {
 
 func (r *report) add(suite, name string, outcomes []outcome) {
 	reference, skiff := outcomes[0], outcomes[1]
-	paths := differences(reference, skiff)
+	paths := slices.DeleteFunc(differences(reference, skiff), func(at string) bool {
+		return reference.facts[at] == "" && newerDefault.MatchString(at)
+	})
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	s := r.scores[suite]

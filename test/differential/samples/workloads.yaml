@@ -40,7 +40,7 @@ spec:
     metadata: {labels: {app: stateful}}
     spec: {containers: [{name: main, image: app, volumeMounts: [{name: data, mountPath: /data}]}]}
   volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]
-status: {replicas: 2, readyReplicas: 1, availableReplicas: 1}
+status: {replicas: 2, readyReplicas: 1, availableReplicas: 1, collisionCount: 1}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -49,7 +49,7 @@ spec:
   selector: {matchLabels: {app: daemon}}
   updateStrategy: {rollingUpdate: {maxUnavailable: 10%}}
   template: {metadata: {labels: {app: daemon}}, spec: {nodeSelector: {a: b}, containers: [{name: main, image: app}]}}
-status: {currentNumberScheduled: 1, desiredNumberScheduled: 2, numberMisscheduled: 0, numberReady: 1}
+status: {currentNumberScheduled: 1, desiredNumberScheduled: 2, numberMisscheduled: 0, numberReady: 1, collisionCount: 1}
 ---
 apiVersion: apps/v1
 kind: ControllerRevision
@@ -61,6 +61,7 @@ apiVersion: batch/v1
 kind: Job
 metadata: {name: plain}
 spec:
+  managedBy: example.com/queue # or a controller would start it
   template: {spec: {restartPolicy: OnFailure, containers: [{name: main, image: app}]}}
 status:
   succeeded: 1
