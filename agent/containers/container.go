@@ -179,11 +179,11 @@ func (r *Runtime) StopContainer(ctx context.Context, id string, grace time.Durat
 	if err != nil {
 		return nil
 	}
-	if grace > 0 {
-		_ = c.process.Signal(c.StopSignal) // it may be exiting already
-	}
 	overdue := time.AfterFunc(grace, func() { _ = c.process.Kill() })
 	defer overdue.Stop()
+	if grace > 0 {
+		c.askToStop(ctx)
+	}
 	select {
 	case <-c.exited:
 		return nil
