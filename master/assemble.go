@@ -11,6 +11,7 @@ import (
 	"skiff/master/auth"
 	"skiff/master/bootstrap"
 	"skiff/master/control"
+	"skiff/master/controllers/autoscalers"
 	"skiff/master/controllers/cronjobs"
 	"skiff/master/controllers/daemonsets"
 	"skiff/master/controllers/deployments"
@@ -30,6 +31,7 @@ import (
 	"skiff/master/registry"
 	"skiff/master/scheduler"
 	"skiff/master/store"
+	"skiff/master/usage"
 )
 
 // assemble connects the parts, and returns once pods can be admitted.
@@ -43,6 +45,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 	authorizer, network := &auth.Authorizer{Store: view}, reach.New(view, k.forKubelets)
 	aggregator := aggregation.New(network, k.forExtensions)
 	auth.Serve(resources, tokens, authorizer)
+	usage.Serve(resources, network)
 	api := apiserver.New(apiserver.Parts{
 		Registry: resources, Authenticator: &auth.Authenticator{Roots: k.authority.Pool(), Tokens: tokens}, Authorizer: authorizer,
 		Network: network, Aggregator: aggregator, OpenAPI: &openapi.Documents{Registry: resources, Elsewhere: aggregator.GroupVersions},
@@ -76,6 +79,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		daemonsets.Start(ctx, h)
 		jobs.Start(ctx, h)
 		cronjobs.Start(ctx, h)
+		autoscalers.Start(ctx, h, api.Loopback, aggregator.GroupVersions)
 		endpoints.Start(ctx, h)
 		garbage.Start(ctx, h)
 		policies.Start(ctx, h)

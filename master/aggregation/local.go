@@ -11,6 +11,7 @@ import (
 	"skiff/master/control"
 	"skiff/master/kinds"
 	"skiff/master/registry"
+	"skiff/master/usage"
 )
 
 const (
@@ -47,6 +48,9 @@ func ListLocal(ctx context.Context, h *control.Host) (changed func()) {
 		served := map[string]bool{}
 		var missing []*apiregistrationv1.APIService
 		for _, resource := range h.Registry.Catalog().Resources {
+			if resource.GVK.Group == usage.Group {
+				continue // its name is left free for metrics-server, which takes over if it is installed
+			}
 			service := localService(resource)
 			if !served[service.Name] && services.Absent("", service.Name) {
 				missing = append(missing, service)

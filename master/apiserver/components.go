@@ -1,6 +1,8 @@
 package apiserver
 
 import (
+	"context"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -25,7 +27,7 @@ func (s *Server) addComponentStatuses() {
 		column("Message", func(c corev1.ComponentCondition) string { return c.Message }),
 		column("Error", func(c corev1.ComponentCondition) string { return c.Error }),
 	}
-	s.Registry.AddComputed(kind, func() kinds.Object { return &corev1.ComponentStatus{} }, func() (all []kinds.Object) {
+	s.Registry.AddComputed(kind, func() kinds.Object { return &corev1.ComponentStatus{} }, func(context.Context, string, string) (all []kinds.Object) {
 		// The components share this process, and can work for as long as the store does.
 		health := corev1.ComponentCondition{Type: corev1.ComponentHealthy, Status: corev1.ConditionTrue, Message: "ok"}
 		if err := s.Healthy(); err != nil {

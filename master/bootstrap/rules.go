@@ -35,6 +35,7 @@ func userRules() map[string][]rbacv1.PolicyRule {
 			rule(read, "discovery.k8s.io", "endpointslices"),
 			rule(read, "events.k8s.io", "events"),
 			rule(read, "extensions", "daemonsets deployments ingresses networkpolicies replicasets"),
+			rule(read, "metrics.k8s.io", "nodes pods"),
 			rule(read, "networking.k8s.io", "ingresses ingresses/status networkpolicies"),
 			rule(read, "policy", "poddisruptionbudgets poddisruptionbudgets/status"),
 			rule(read, "resource.k8s.io", "resourceclaims resourceclaims/status resourceclaimtemplates"),

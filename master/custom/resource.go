@@ -76,7 +76,7 @@ func (d *definition) kind(v *version) *kinds.Kind {
 		}
 	}
 	if subresources.Status != nil {
-		declaration.Status = &kinds.Status[kinds.Object]{Prepare: keepMetadata, Validate: v.validate}
+		declaration.Status = &kinds.Status[kinds.Object]{Prepare: keepMetadata, Validate: v.validateStatus}
 		// Creation has just cleared the status, whose defaults a reader must see.
 		declaration.PrepareCreate = func(obj kinds.Object) { _ = v.applyDefaults(obj.(*unstructured.Unstructured)) }
 	}

@@ -2,6 +2,7 @@ package custom
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -26,6 +27,7 @@ var malformed = []field.ErrorType{field.ErrorTypeNotSupported, field.ErrorTypeRe
 type validator struct {
 	structural *structuralschema.Structural
 	schema     validation.SchemaValidator
+	status     validation.SchemaValidator
 	rules      *cel.Validator // nil if there are none
 }
 
@@ -35,12 +37,20 @@ func (v *version) newValidator() (*validator, error) {
 		return nil, err
 	}
 	schema, _, err := validation.NewSchemaValidator(s.properties)
-	return &validator{s.structural, schema, cel.NewValidator(s.structural, true, celconfig.PerCallLimit)}, err
+	status, _, statusErr := validation.NewSchemaValidator(new(s.properties.Properties["status"]))
+	return &validator{s.structural, schema, status, cel.NewValidator(s.structural, true, celconfig.PerCallLimit)}, errors.Join(err, statusErr)
 }
 
 // validate takes a nil old for a creation. An update may keep what it does not
 // change, even if that is no longer valid.
-func (v *version) validate(obj, old kinds.Object) field.ErrorList {
+func (v *version) validate(obj, old kinds.Object) field.ErrorList { return v.check(obj, old, false) }
+
+// validateStatus holds only the status to the schema, and the whole object to the rules.
+func (v *version) validateStatus(obj, old kinds.Object) field.ErrorList {
+	return v.check(obj, old, true)
+}
+
+func (v *version) check(obj, old kinds.Object, onlyStatus bool) field.ErrorList {
 	check, err := v.validator()
 	if err != nil {
 		return field.ErrorList{field.InternalError(nil, err)}
@@ -57,7 +67,11 @@ func (v *version) validate(obj, old kinds.Object) field.ErrorList {
 		previous = contentOf(old)
 		unchanged := common.NewCorrelatedObject(content, previous, &model.Structural{Structural: check.structural})
 		options = append(options, cel.WithRatcheting(unchanged))
-		faults = validation.ValidateCustomResourceUpdate(nil, content, previous, check.schema, validation.WithRatcheting(unchanged))
+		if status, has := content["status"]; !onlyStatus {
+			faults = validation.ValidateCustomResourceUpdate(nil, content, previous, check.schema, validation.WithRatcheting(unchanged))
+		} else if has {
+			faults = validation.ValidateCustomResourceUpdate(field.NewPath("status"), status, contentOf(old)["status"], check.status, validation.WithRatcheting(unchanged.Key("status")))
+		}
 		listsWereValid = len(listtype.ValidateListSetsAndMaps(nil, check.structural, contentOf(old))) == 0
 	}
 	faults = slices.Concat(faults, v.validateScale(content), objectmeta.Validate(ctx, nil, content, check.structural, false))

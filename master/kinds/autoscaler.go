@@ -19,7 +19,7 @@ type (
 func autoscalerTraits(version schema.GroupVersion) Traits {
 	return Traits{
 		Resource: version.WithResource("horizontalpodautoscalers"), Namespaced: true,
-		ShortNames: []string{"hpa"}, Categories: inAll, Inert: inert("does not scale workloads by their metrics yet"),
+		ShortNames: []string{"hpa"}, Categories: inAll,
 	}
 }
 

@@ -61,7 +61,7 @@ func (r *Registry) Get(ctx context.Context, call *Call, resourceVersion string) 
 		return nil, err
 	}
 	if compute := call.Resource.compute; compute != nil {
-		for _, obj := range compute() {
+		for _, obj := range compute(ctx, call.Namespace, call.Object) {
 			if obj.GetName() == call.Object {
 				return obj, nil
 			}
@@ -113,7 +113,7 @@ func (r *Registry) List(ctx context.Context, call *Call, options *metainternalve
 		return Page{}, err
 	}
 	if compute := call.Resource.compute; compute != nil {
-		return Page{Items: slices.DeleteFunc(compute(), func(obj kinds.Object) bool { return !selected.matches(obj) })}, nil
+		return Page{Items: slices.DeleteFunc(compute(ctx, call.Namespace, ""), func(obj kinds.Object) bool { return !selected.matches(obj) })}, nil
 	}
 	start, err := r.startOf(ctx, options)
 	if err != nil {

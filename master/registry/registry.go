@@ -67,7 +67,7 @@ func New(s *store.Store, enabled func(schema.GroupVersionResource) bool) *Regist
 }
 
 // AddComputed serves a kind whose objects are made for each get and list.
-func (r *Registry) AddComputed(kind *kinds.Kind, empty func() kinds.Object, compute func() []kinds.Object) {
+func (r *Registry) AddComputed(kind *kinds.Kind, empty func() kinds.Object, compute Compute) {
 	resource := newResource(kind, nil, empty)
 	resource.Forms[0].Verbs, resource.compute = []string{"get", "list"}, compute
 	r.changing.Lock()

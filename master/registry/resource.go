@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"context"
 	"slices"
 	"sync"
 
@@ -32,9 +33,12 @@ type Resource struct {
 	ReplicasPath []string
 
 	// compute stands in for Table in a resource that can only be read.
-	compute       func() []kinds.Object
+	compute       Compute
 	typeConverter func() (managedfields.TypeConverter, error)
 }
+
+// Compute makes the objects of a namespace, or of all, for one get or list. A name, if given, is a hint.
+type Compute func(ctx context.Context, namespace, name string) []kinds.Object
 
 // Custom is what a definition supplies that a built-in kind has from its Go type.
 // No method but Prune changes its argument.

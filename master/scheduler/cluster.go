@@ -1,14 +1,15 @@
 package scheduler
 
 import (
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
 	"skiff/master/pods"
 )
@@ -55,6 +56,7 @@ type tenant struct {
 	requests amounts
 	ports    []corev1.ContainerPort // those on the host
 	owner    types.UID
+	priority int32
 	// Required and preferred terms about other pods.
 	near, far, preferences []term
 	host                   *host // nil until it is placed
@@ -62,7 +64,7 @@ type tenant struct {
 
 func newTenant(pod *corev1.Pod) *tenant {
 	t := &tenant{pod: pod, requests: amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}))}
-	t.requests.pods = 1
+	t.requests.pods, t.priority = 1, schedulinghelper.PodPriority(pod)
 	for container := range pods.Containers(&pod.Spec) {
 		for _, port := range container.Ports {
 			if port.HostPort != 0 {
@@ -94,13 +96,16 @@ type cluster struct {
 	tenants map[types.UID]*tenant
 	// choosy are the placed pods whose terms bear on others.
 	choosy map[types.UID]*tenant
-	// namespaceLabels and claimProblem look things up in the view.
+	// priorities counts the placed pods.
+	priorities map[int32]int
+	// These look things up in the view.
+	budgets         func(namespace string) []*policyv1.PodDisruptionBudget
 	namespaceLabels func(name string) labels.Set
 	claimProblem    func(namespace, name string) string
 }
 
 func newCluster() *cluster {
-	return &cluster{byName: map[string]*host{}, tenants: map[types.UID]*tenant{}, choosy: map[types.UID]*tenant{}}
+	return &cluster{byName: map[string]*host{}, tenants: map[types.UID]*tenant{}, choosy: map[types.UID]*tenant{}, priorities: map[int32]int{}}
 }
 
 func (c *cluster) host(name string) *host {
@@ -135,6 +140,7 @@ func (c *cluster) place(t *tenant, node string) {
 	t.host = c.host(node)
 	t.host.tenants[t.pod.UID], c.tenants[t.pod.UID] = t, t
 	t.host.requested.add(t.requests, 1)
+	c.priorities[t.priority]++
 	if t.owner != "" && t.pod.DeletionTimestamp == nil {
 		t.host.siblings[t.owner]++
 	}
@@ -153,9 +159,15 @@ func (c *cluster) remove(uid types.UID) {
 	delete(c.tenants, uid)
 	delete(c.choosy, uid)
 	h.requested.add(t.requests, -1)
+	countDown(c.priorities, t.priority)
 	if t.owner != "" && t.pod.DeletionTimestamp == nil {
-		h.siblings[t.owner]--
-		maps.DeleteFunc(h.siblings, func(_ types.UID, count int) bool { return count == 0 })
+		countDown(h.siblings, t.owner)
 	}
 	c.forgetIfEmpty(h)
+}
+
+func countDown[K comparable](counts map[K]int, key K) {
+	if counts[key]--; counts[key] == 0 {
+		delete(counts, key)
+	}
 }

@@ -25,20 +25,32 @@ type search struct {
 	spreads  []spread
 }
 
+func (c *cluster) search(t *tenant) *search {
+	s := &search{tenant: t, cluster: c, required: nodeaffinity.GetRequiredNodeAffinity(t.pod)}
+	s.surveyCompany()
+	s.surveySpread()
+	return s
+}
+
+func (c *cluster) claimRefusal(t *tenant) string {
+	for _, claim := range pods.Referenced(t.pod).Claims {
+		if problem := c.claimProblem(t.pod.Namespace, claim); problem != "" {
+			return problem
+		}
+	}
+	return ""
+}
+
 // choose returns the best node, or else says why there is none.
 func (c *cluster) choose(t *tenant) (best *host, whyNot string) {
 	if len(c.hosts) == 0 {
 		return nil, "no nodes available to schedule pods"
 	}
 	lead := fmt.Sprintf("0/%d nodes are available: ", len(c.hosts))
-	for _, claim := range pods.Referenced(t.pod).Claims {
-		if problem := c.claimProblem(t.pod.Namespace, claim); problem != "" {
-			return nil, lead + problem + "."
-		}
+	if problem := c.claimRefusal(t); problem != "" {
+		return nil, lead + problem + "."
 	}
-	s := &search{tenant: t, cluster: c, required: nodeaffinity.GetRequiredNodeAffinity(t.pod)}
-	s.surveyCompany()
-	s.surveySpread()
+	s := c.search(t)
 	fitting, refusals := make([]*host, 0, len(c.hosts)), map[string]int{}
 	for _, h := range c.hosts {
 		if reason := s.refusal(h); reason == "" {

@@ -24,6 +24,7 @@ func dependsOnOthers(pod *corev1.Pod) bool {
 // observe keeps the cluster and the queue in step with the view.
 func (s *scheduler) observe(ctx context.Context, view *store.Store) {
 	namespaces, claims := store.ViewOf(view, kinds.Namespaces), store.ViewOf(view, kinds.PersistentVolumeClaims)
+	s.cluster.budgets = store.ViewOf(view, kinds.PodDisruptionBudgets).List
 	s.cluster.namespaceLabels = func(name string) labels.Set {
 		if namespace := namespaces.Get("", name); namespace != nil {
 			return namespace.Labels

@@ -12,7 +12,7 @@ type candidate struct {
 	pod      *corev1.Pod
 	priority int32
 	arrival  int
-	failures int // to bind
+	failures int // to write
 }
 
 // queue orders the candidates by priority and arrival. Each is ready, parked

@@ -23,7 +23,7 @@ import (
 
 const (
 	maxWrites = 64
-	// A failed binding is tried again after this, times the square of its failures.
+	// A failed write is tried again after this, times the square of its failures.
 	bindRetry    = 50 * time.Millisecond
 	maxBindRetry = 10 * time.Second
 )
@@ -74,27 +74,56 @@ func (s *scheduler) next(ctx context.Context) (write func()) {
 	if !found {
 		return nil
 	}
-	reserved := newTenant(c.pod)
+	reserved, held := newTenant(c.pod), s.cluster.tenants[c.pod.UID]
+	s.cluster.remove(c.pod.UID)
 	chosen, whyNot := s.cluster.choose(reserved)
-	if chosen == nil {
-		s.queue.parked[c.pod.UID] = c
-		return func() { s.explain(ctx, reserved.pod, whyNot) }
+	var room clearance
+	switch {
+	case chosen != nil:
+		room.host = chosen
+	case held != nil && held.host.node != nil && held.host.awaitsVictims(reserved):
+		room.host = held.host
+	default:
+		room = s.cluster.preempt(reserved)
 	}
-	s.cluster.place(reserved, chosen.name)
-	return func() { s.bind(ctx, c, reserved) }
+	if held != nil && held.host != room.host {
+		s.queue.retryParked(anyPod)
+	}
+	// A pod that preempts holds its place too, or lesser ones would take it as the victims leave.
+	var node string
+	if room.host != nil {
+		node = room.host.name
+		s.cluster.place(reserved, node)
+	}
+	if chosen != nil {
+		return func() { s.settle(c, reserved, s.bind(ctx, reserved.pod, node)) }
+	}
+	s.queue.parked[c.pod.UID] = c
+	return func() {
+		s.explain(ctx, reserved.pod, whyNot, node)
+		s.settle(c, reserved, control.Each(room.victims, func(victim *tenant) error { return s.evict(ctx, victim.pod, reserved.pod, node) }))
+	}
 }
 
-func (s *scheduler) bind(ctx context.Context, c *candidate, reserved *tenant) {
-	pod, node, r := reserved.pod, reserved.host.name, s.actor.Registry
+func (s *scheduler) bind(ctx context.Context, pod *corev1.Pod, node string) error {
+	r := s.actor.Registry
 	call := s.actor.Call(r.Of(kinds.Pods.Kind), "binding", pod.Namespace, pod.Name)
 	call.Options = &metav1.CreateOptions{}
 	_, err := r.Create(ctx, call, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, UID: pod.UID}, Target: corev1.ObjectReference{Kind: "Node", Name: node}})
 	if err == nil {
 		s.events.Normal(pod, "Scheduled", "Successfully assigned %s/%s to %s", pod.Namespace, pod.Name, node)
+	}
+	return err
+}
+
+// settle gives up a reservation whose write has failed, and tries the pod again later.
+func (s *scheduler) settle(c *candidate, reserved *tenant, err error) {
+	pod := reserved.pod
+	if err == nil {
 		return
 	}
 	if !control.Overtaken(err) {
-		s.events.Warning(pod, "FailedScheduling", "Binding rejected: %v", err)
+		s.events.Warning(pod, "FailedScheduling", "Binding or preemption was refused: %v", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -111,16 +140,17 @@ func (s *scheduler) bind(ctx context.Context, c *candidate, reserved *tenant) {
 }
 
 // explain tells the user why the pod waits, unless it already says so.
-func (s *scheduler) explain(ctx context.Context, waiting *corev1.Pod, whyNot string) {
+func (s *scheduler) explain(ctx context.Context, waiting *corev1.Pod, whyNot, nominated string) {
 	for ctx.Err() == nil {
 		pod := s.pods.Get(waiting.Namespace, waiting.Name)
 		if pod == nil || pod.UID != waiting.UID || pod.Spec.NodeName != "" {
 			return
 		}
-		if known := pods.Condition(pod, corev1.PodScheduled); known != nil && known.Message == whyNot {
+		if known := pods.Condition(pod, corev1.PodScheduled); known != nil && known.Message == whyNot && pod.Status.NominatedNodeName == nominated {
 			return
 		}
 		_, err := s.pods.EditStatus(ctx, pod, func(pod *corev1.Pod) {
+			pod.Status.NominatedNodeName = nominated
 			pods.SetCondition(pod, corev1.PodCondition{
 				Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: whyNot, ObservedGeneration: pod.Generation,
 			})
