@@ -17,6 +17,9 @@ import (
 	"skiff/master/registry"
 )
 
+// maxPermissions bounds the memory of comparing rules, which goes through every combination in them.
+const maxPermissions = 100_000
+
 // everything is what a role may come to hold by aggregation.
 var everything = []rbacv1.PolicyRule{auth.Rule("*", "*", "*"), {Verbs: []string{"*"}, NonResourceURLs: []string{"*"}}}
 
@@ -55,6 +58,9 @@ func (c *Chain) preventEscalation(ctx context.Context, request *registry.Request
 	if !found {
 		return apierrors.NewNotFound(rbacv1.Resource(right.Resource), right.Name)
 	}
+	if permissions(granted) > maxPermissions {
+		return forbid(request, "rules that amount to over %d permissions can be granted only with the right to %s", maxPermissions, right.Verb)
+	}
 	covered, lacking := validation.Covers(c.Authorizer.RulesFor(request.User, request.Namespace), granted)
 	if covered {
 		return nil
@@ -64,6 +70,15 @@ func (c *Chain) preventEscalation(ctx context.Context, request *registry.Request
 		fmt.Fprintf(&lines, "\n{APIGroups:%q, Resources:%q, Verbs:%q}", rule.APIGroups, append(rule.Resources, rule.NonResourceURLs...), rule.Verbs)
 	}
 	return forbid(request, "user %q (groups=%q) is attempting to grant RBAC permissions not currently held:%s", request.User.GetName(), request.User.GetGroups(), &lines)
+}
+
+// permissions counts what the rules come to when each is taken apart. A float cannot overflow.
+func permissions(rules []rbacv1.PolicyRule) (count float64) {
+	for _, rule := range rules {
+		targets := float64(len(rule.APIGroups)) * float64(len(rule.Resources)) * float64(max(len(rule.ResourceNames), 1))
+		count += float64(len(rule.Verbs)) * (targets + float64(len(rule.NonResourceURLs)))
+	}
+	return count
 }
 
 // onlyCollects holds for an update that changes no more than owners and finalizers.

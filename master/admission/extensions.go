@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/initializer"
@@ -20,6 +22,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"skiff/master/codec"
 	"skiff/master/kinds"
 	"skiff/master/registry"
 	"skiff/master/store"
@@ -158,8 +161,29 @@ func attributesOf(request *registry.Request) (admission.Attributes, admission.Ob
 		namespace = request.Object
 	}
 	return admission.NewAttributesRecord(request.New, request.Old, request.GVK, namespace, request.Object,
-			request.Resource.Resource, request.Name, request.Operation, request.Options, request.DryRun, request.User),
+			request.Resource.Resource, request.Name, request.Operation, optionsOf(request), request.DryRun, request.User),
 		&admission.RuntimeObjectInterfaces{ObjectCreater: scheme, ObjectTyper: scheme, ObjectDefaulter: scheme, ObjectConvertor: scheme, EquivalentResourceMapper: scheme}
+}
+
+// optionsOf returns options of the operation's own type, whatever verb led to it.
+func optionsOf(request *registry.Request) runtime.Object {
+	var given metav1.UpdateOptions
+	switch options := request.Options.(type) {
+	case *metav1.CreateOptions:
+		given = metav1.UpdateOptions(*options)
+	case *metav1.UpdateOptions:
+		given = *options
+	case *metav1.PatchOptions:
+		given = metav1.UpdateOptions{DryRun: options.DryRun, FieldManager: options.FieldManager, FieldValidation: options.FieldValidation}
+	case *metav1.DeleteOptions:
+		return codec.Labelled(options, metav1.SchemeGroupVersion.WithKind("DeleteOptions"))
+	default:
+		return nil
+	}
+	if request.Operation == admission.Create {
+		return codec.Labelled(new(metav1.CreateOptions(given)), metav1.SchemeGroupVersion.WithKind("CreateOptions"))
+	}
+	return codec.Labelled(&given, metav1.SchemeGroupVersion.WithKind("UpdateOptions"))
 }
 
 // exempt keeps the reviews working when an extension is broken.

@@ -3,6 +3,8 @@
 package aggregation
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
@@ -90,7 +92,10 @@ func (a *Aggregator) set(name schema.GroupVersion, backend *Backend) {
 type responder func(error)
 
 func (fail responder) Error(_ http.ResponseWriter, _ *http.Request, err error) {
-	fail(apierrors.NewServiceUnavailable(err.Error()))
+	if !errors.Is(err, context.DeadlineExceeded) {
+		err = apierrors.NewServiceUnavailable(err.Error())
+	}
+	fail(err)
 }
 
 // Serve passes on a request that has been authorized.
@@ -107,7 +112,9 @@ func (b *Backend) Serve(w http.ResponseWriter, r *http.Request, caller user.Info
 		r.Header.Set("Connection", "Upgrade")
 	}
 	identify(r, caller)
-	proxy.NewUpgradeAwareHandler(location, b.transport, false, false, responder(fail)).ServeHTTP(w, r)
+	handler := proxy.NewUpgradeAwareHandler(location, b.transport, false, false, responder(fail))
+	handler.RejectForwardingRedirects = true // a client would follow one with its credentials
+	handler.ServeHTTP(w, r)
 }
 
 func identify(r *http.Request, caller user.Info) {

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -116,8 +115,7 @@ func (x *exchange) answerList(page registry.Page) error {
 	if x.wish.as.Kind == asMetadataList {
 		list.GVK = x.wish.as
 	}
-	// A client that stops reading must not keep its place for ever.
-	if err := http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(requestTimeout)); err != nil {
+	if err := x.limitWriting(); err != nil {
 		return err
 	}
 	format := x.wish.mediaFormat()

@@ -28,7 +28,7 @@ import (
 
 const (
 	slowRequest = 500 * time.Millisecond
-	// Past maxWarningBytes further warnings are dropped, since proxies limit headers.
+	// Past maxWarningBytes a warning is cut and further ones are dropped, since proxies limit headers.
 	maxWarningBytes = 4096
 )
 
@@ -71,8 +71,11 @@ func (x *exchange) query() url.Values {
 }
 
 func (x *exchange) longRunning() bool {
-	return x.info.Verb == "watch" || x.info.Path == tunnel.Path || strings.HasPrefix(x.info.Path, profilesPath) ||
-		streamKinds[x.info.Resource+"/"+x.info.Subresource] != nil
+	switch x.info.Subresource {
+	case "log", "exec", "attach", "portforward", "proxy": // of any resource, since aggregated APIs have them too
+		return true
+	}
+	return x.info.Verb == "watch" || x.info.Path == tunnel.Path || strings.HasPrefix(x.info.Path, profilesPath)
 }
 
 func (x *exchange) logIfSlow() {
@@ -84,6 +87,9 @@ func (x *exchange) logIfSlow() {
 
 // AddWarning implements warning.Recorder. Webhooks call it concurrently.
 func (x *exchange) AddWarning(agent, text string) {
+	if len(text) > maxWarningBytes {
+		text = strings.ToValidUTF8(text[:maxWarningBytes], "")
+	}
 	header, err := utilnet.NewWarningHeader(299, agent, strings.Join(strings.Fields(text), " "))
 	x.warningsMu.Lock()
 	defer x.warningsMu.Unlock()
@@ -105,10 +111,20 @@ func (x *exchange) start(code int, contentType string) {
 }
 
 func (x *exchange) send(code int, contentType string, body []byte) error {
+	if len(body) > maxPooledBuffer { // a smaller one fits the connection's buffers
+		if err := x.limitWriting(); err != nil {
+			return err
+		}
+	}
 	x.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	x.start(code, contentType)
 	_, err := x.w.Write(body)
 	return err
+}
+
+// limitWriting keeps a client that stops reading from holding its place for ever.
+func (x *exchange) limitWriting() error {
+	return http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(requestTimeout))
 }
 
 // fail answers with a Status, if the answer has not begun.

@@ -90,6 +90,8 @@ func (x *exchange) deleteOptions(call *registry.Call) (*metav1.DeleteOptions, er
 		err = refused
 	} else if _, malformed := format.Decode(data, options); malformed != nil {
 		err = apierrors.NewBadRequest(malformed.Error())
+	} else if options.Kind != "" && options.Kind != "DeleteOptions" {
+		err = apierrors.NewBadRequest("the body of a deletion must be DeleteOptions, not " + options.Kind)
 	}
 	if err != nil {
 		return nil, err

@@ -24,6 +24,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/warning"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"skiff/internal/tunnel"
 	"skiff/master/aggregation"
@@ -115,9 +116,11 @@ func (s *Server) serve(x *exchange) (err error) {
 	if x.info, err = pathReader.NewRequestInfo(x.r); err != nil {
 		return apierrors.NewBadRequest(err.Error())
 	}
-	if x.user, err = s.Authorizer.Impersonate(x.ctx, x.user, x.r.Header); err != nil {
+	actingAs, err := s.Authorizer.Impersonate(x.ctx, x.user, x.r.Header)
+	if err != nil {
 		return err
 	}
+	x.user = actingAs
 	if err := s.authorize(x, x.info.Verb); err != nil {
 		return err
 	}
@@ -130,6 +133,9 @@ func (s *Server) serve(x *exchange) (err error) {
 		defer done()
 	}
 	if backend := s.aggregated(x.r.URL.Path); backend != nil {
+		if !httpstream.IsUpgradeRequest(x.r) {
+			x.r = x.r.WithContext(x.ctx) // a backend that hangs must not keep places for ever
+		}
 		backend.Serve(x.w, x.r, x.user, x.fail)
 		return nil
 	}

@@ -1,10 +1,12 @@
 package apiserver
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -66,8 +68,9 @@ func (s *Server) route(x *exchange) (*registry.Call, error) {
 	if len(info.Parts) > 1 {
 		call.Object = info.Parts[1]
 	}
-	if resource.Kind == kinds.Namespaces.Kind {
-		call.Namespace = "" // for authorization a namespace is inside itself
+	// For authorization a namespace is inside itself, and never inside another.
+	if resource.Kind == kinds.Namespaces.Kind && call.Namespace == call.Object {
+		call.Namespace = ""
 	}
 	misplaced := resource.Namespaced && call.Namespace == "" && call.Object != "" || !resource.Namespaced && call.Namespace != ""
 	if call.Form == nil || misplaced || len(info.Parts) > 3 && info.Subresource != "proxy" {
@@ -76,6 +79,8 @@ func (s *Server) route(x *exchange) (*registry.Call, error) {
 	x.form = call.Form
 	allowed := slices.Contains(call.Verbs, info.Verb)
 	switch info.Verb {
+	case "get", "list", "watch":
+		allowed = allowed && (x.r.Method == http.MethodGet || call.Name == "proxy")
 	case "create":
 		allowed = allowed && (call.Object == "") == (call.Name == "") && resource.Namespaced == (call.Namespace != "")
 	case "update", "patch":
@@ -87,6 +92,9 @@ func (s *Server) route(x *exchange) (*registry.Call, error) {
 	}
 	if !allowed {
 		return nil, apierrors.NewGenericServerResponse(http.StatusMethodNotAllowed, "", schema.GroupResource{}, "", "", 0, false)
+	}
+	if faults := content.IsPathSegmentName(call.Object); len(faults) > 0 {
+		return nil, apierrors.NewBadRequest(fmt.Sprintf("Name parameter invalid: %q: %s", call.Object, faults[0]))
 	}
 	call.MayCreate = func() error { return s.authorize(x, "create") }
 	return call, nil

@@ -41,6 +41,11 @@ func (t *Tokens) issue(_ context.Context, call *registry.Call, obj kinds.Object)
 	if account == nil {
 		return nil, apierrors.NewNotFound(call.Resource.GroupResource(), call.Object)
 	}
+	if request.Name != "" && request.Name != account.Name {
+		return nil, apierrors.NewInvalid(tokenRequestKind.GroupKind(), call.Object, field.ErrorList{
+			field.Invalid(field.NewPath("metadata", "name"), request.Name, "must match the service account name if specified"),
+		})
+	}
 	lifetime := ptr.Deref(request.Spec.ExpirationSeconds, defaultLifetime)
 	if lifetime < minLifetime || lifetime > maxLifetime {
 		return nil, apierrors.NewInvalid(tokenRequestKind.GroupKind(), call.Object, field.ErrorList{

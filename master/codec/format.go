@@ -85,6 +85,9 @@ func (f Format) Decode(data []byte, obj runtime.Object) (faults []error, err err
 	data = bytes.TrimPrefix(data, byteOrderMark)
 	if f == YAML {
 		text := data
+		if err := checkAliases(text); err != nil {
+			return nil, err
+		}
 		if data, err = yaml.YAMLToJSONStrict(text); err != nil {
 			faults = append(faults, err)
 			if data, err = yaml.YAMLToJSON(text); err != nil {

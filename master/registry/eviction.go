@@ -10,6 +10,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
@@ -26,6 +27,9 @@ var evictionKind = policyv1.SchemeGroupVersion.WithKind("Eviction")
 // evict deletes a pod and charges its disruption budget in one transaction.
 func (r *Registry) evict(ctx context.Context, call *Call, obj kinds.Object) (runtime.Object, error) {
 	options := ptr.Deref(obj.(*policyv1.Eviction).DeleteOptions, metav1.DeleteOptions{})
+	if faults := validation.ValidateDeleteOptions(&options); len(faults) > 0 {
+		return nil, apierrors.NewInvalid(metav1.SchemeGroupVersion.WithKind("DeleteOptions").GroupKind(), "", faults)
+	}
 	call, err := r.onPod(call, obj)
 	if err != nil {
 		return nil, err

@@ -82,6 +82,7 @@ func (r *Registry) mutate(ctx context.Context, request *Request) error {
 	if err := r.Admission.Mutate(ctx, request); err != nil {
 		return err
 	}
+	dropRepeatedOwners(ctx, obj)
 	if after := obj.GetManagedFields(); !reflect.DeepEqual(before, after) {
 		if err := managedfields.ValidateManagedFields(after); err != nil {
 			obj.SetManagedFields(before)
@@ -89,6 +90,25 @@ func (r *Registry) mutate(ctx context.Context, request *Request) error {
 		}
 	}
 	return nil
+}
+
+// dropRepeatedOwners helps controllers that append their reference on every pass.
+func dropRepeatedOwners(ctx context.Context, obj kinds.Object) {
+	owners := obj.GetOwnerReferences()
+	if len(owners) < 2 {
+		return
+	}
+	var distinct []metav1.OwnerReference
+	seen := map[string]bool{}
+	for _, owner := range owners {
+		if text := owner.String(); !seen[text] {
+			seen[text], distinct = true, append(distinct, owner)
+		}
+	}
+	if len(distinct) < len(owners) {
+		obj.SetOwnerReferences(distinct)
+		warning.AddWarning(ctx, "", ".metadata.ownerReferences contains duplicate entries, which were dropped")
+	}
 }
 
 // withTimesOf returns obj with old's managed fields if only their times differ,

@@ -113,7 +113,7 @@ func (c *Call) patch(ctx context.Context, old kinds.Object, patch Patch) (kinds.
 	if faults, err = c.conform(obj, append(faults, moreFaults...)); err == nil {
 		err = report(ctx, faults, c.Validation)
 	}
-	if _, isStatus := err.(apierrors.APIStatus); isStatus {
+	if apierrors.IsInvalid(err) {
 		return nil, err
 	} else if err != nil {
 		return nil, invalidPatch(patch, err)
