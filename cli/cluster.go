@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"text/tabwriter"
 	"time"
@@ -183,14 +184,16 @@ func status(c *cli.Context) error {
 		if node.State == provision.Ready {
 			pods = fmt.Sprintf("%d/%d", node.ReadyPods, node.Pods)
 		} else {
-			problem = errors.New("not every node is Ready; " + commandFor(cluster, "up") + " starts stopped nodes and says what holds others back")
+			problem = errors.New("not every node is Ready; " + commandFor(cluster, "up") + " starts stopped and unregistered nodes, and says what holds others back")
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", node.Name, role, node.Address, node.State, pods)
 	}
 	if status.Unscheduled > 0 {
 		fmt.Fprintf(table, "\nPods waiting for a node: %d\n", status.Unscheduled)
 	}
-	if !status.Running {
+	if slices.ContainsFunc(status.Nodes, func(node provision.NodeStatus) bool { return node.State == provision.Stopping }) {
+		problem = errors.New("the cluster is stopping, and waits for its pods to end")
+	} else if !status.Running {
 		problem = errors.New("the cluster is stopped; to resume it: " + commandFor(cluster, "up"))
 	} else if status.APIError != nil {
 		problem = fmt.Errorf("cannot ask the API: %w", status.APIError)

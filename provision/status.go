@@ -20,9 +20,12 @@ type NodeState string
 // The states of a node.
 const (
 	Stopped  NodeState = "Stopped"
+	Stopping NodeState = "Stopping"
 	Unknown  NodeState = "Unknown"
 	NotReady NodeState = "NotReady"
 	Ready    NodeState = "Ready"
+	// Unregistered runs, but has no Node, as after kubectl delete node.
+	Unregistered NodeState = "Unregistered"
 )
 
 // NodeStatus is one node at a glance.
@@ -56,6 +59,8 @@ func (c *Cluster) Status(ctx context.Context) (Status, error) {
 		node := NodeStatus{Name: machine.Name, Master: slices.Contains(machine.Daemons, provider.Master), Address: machine.Address.Addr(), State: Stopped}
 		if c.provider.Running(machine) {
 			node.State, status.Running = Unknown, true
+		} else if c.provider.Stopping(machine) {
+			node.State = Stopping
 		}
 		status.Nodes = append(status.Nodes, node)
 	}
@@ -82,10 +87,13 @@ func (c *Cluster) askAPI(ctx context.Context, status *Status) error {
 	}
 	byName := map[string]*NodeStatus{}
 	for i := range status.Nodes {
+		if own := &status.Nodes[i]; own.State == Unknown {
+			own.State = Unregistered
+		}
 		byName[status.Nodes[i].Name] = &status.Nodes[i]
 	}
 	for _, node := range nodes.Items {
-		if own := byName[node.Name]; own != nil && own.State != Stopped {
+		if own := byName[node.Name]; own != nil && own.State == Unregistered {
 			own.State = NotReady
 			if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 				return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue

@@ -19,6 +19,7 @@ import (
 const (
 	masterDataDir = "/var/lib/skiff/master"
 	longestBoot   = 3 * time.Minute
+	finishing     = "Wait for the pods of the last shutdown to end"
 )
 
 // bringUp is one run of Up.
@@ -43,9 +44,13 @@ func (c *Cluster) Up(ctx context.Context, wanted Spec, reporter Reporter) error 
 		{"Check the host", run.check},
 		{"Set up the network", run.connect},
 		{"Issue certificates", run.certify},
+		{finishing, run.finishShutdown},
 		{"Start the nodes", run.start},
 		{"Wait until pods can run", run.await},
 	} {
+		if step.title == finishing && !slices.ContainsFunc(c.machines(), c.provider.Stopping) {
+			continue
+		}
 		err := context.Cause(ctx)
 		if err == nil {
 			err = reporter.Step(step.title, func() error { return step.work(ctx) })
@@ -106,10 +111,30 @@ func (b *bringUp) certify(context.Context) error {
 	return err
 }
 
+func (b *bringUp) finishShutdown(ctx context.Context) error {
+	return eachMachine(b.machines(), func(machine provider.Machine) error {
+		if !b.provider.Stopping(machine) {
+			return nil
+		}
+		return b.provider.Stop(ctx, machine)
+	})
+}
+
 // start boots every machine at once: an agent keeps trying until its master listens.
 func (b *bringUp) start(ctx context.Context) error {
+	var before Status
+	if !b.started {
+		var err error
+		if before, err = b.Status(ctx); err != nil {
+			return err
+		}
+	}
 	return eachMachine(b.machines(), func(machine provider.Machine) error {
 		files, err := b.files(machine)
+		// An agent registers only when it starts.
+		if slices.ContainsFunc(before.Nodes, func(node NodeStatus) bool { return node.Name == machine.Name && node.State == Unregistered }) {
+			err = errors.Join(err, b.provider.Stop(ctx, machine))
+		}
 		if err != nil {
 			return err
 		}

@@ -86,6 +86,14 @@ func Accept(w http.ResponseWriter) (*Session, error) {
 	return yamux.Client(conn, sessionConfig())
 }
 
+// FellSilent waits for a master's session to end, and reports whether a ping went
+// unanswered. If not, one end hung up, as when the agent's process exits.
+func FellSilent(session *Session) bool {
+	<-session.CloseChan()
+	_, cause := session.AcceptStream()
+	return errors.Is(cause, yamux.ErrKeepAliveTimeout)
+}
+
 func upgrade(conn net.Conn) error {
 	_, err := io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n")
 	return err

@@ -30,12 +30,12 @@ type Network struct {
 	mu       sync.Mutex
 	sessions map[string]*tunnel.Session
 	opened   chan struct{} // closed and replaced when a tunnel opens
-	onChange func(node string)
+	onChange func(node string, silent bool)
 }
 
 // New presents the certificate to kubelets.
 func New(s *store.Store, certificate tls.Certificate) *Network {
-	n := &Network{store: s, sessions: map[string]*tunnel.Session{}, opened: make(chan struct{}), onChange: func(string) {}}
+	n := &Network{store: s, sessions: map[string]*tunnel.Session{}, opened: make(chan struct{}), onChange: func(string, bool) {}}
 	n.tunnelled = &http.Transport{DialContext: n.dialTunnel, IdleConnTimeout: idleTimeout, DisableCompression: true}
 	// a kubelet's certificate is self-signed unless its operator arranges otherwise
 	n.direct = &http.Transport{DialContext: guarded.DialContext, IdleConnTimeout: idleTimeout, TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{certificate}}}
@@ -45,7 +45,7 @@ func New(s *store.Store, certificate tls.Certificate) *Network {
 }
 
 // OnChange sets the one function that hears of tunnels opening and closing. It must not block.
-func (n *Network) OnChange(handle func(node string)) {
+func (n *Network) OnChange(handle func(node string, silent bool)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.onChange = handle
@@ -74,19 +74,21 @@ func (n *Network) ServeTunnel(w http.ResponseWriter, r *http.Request, node strin
 	n.sessions[node] = session
 	close(n.opened)
 	n.opened = make(chan struct{})
-	n.onChange(node)
+	n.onChange(node, false)
 	n.mu.Unlock()
 	if replaced != nil {
 		err = replaced.Close()
 	}
+	silent := false
 	select {
 	case <-session.CloseChan():
+		silent = tunnel.FellSilent(session)
 	case <-r.Context().Done():
 	}
 	n.mu.Lock()
 	if n.sessions[node] == session {
 		delete(n.sessions, node)
-		n.onChange(node)
+		n.onChange(node, silent)
 	}
 	n.mu.Unlock()
 	if err = errors.Join(err, session.Close()); errors.Is(err, net.ErrClosed) {

@@ -54,6 +54,12 @@ func (p *Provider) Running(machine provider.Machine) bool {
 	return found.alive() && !found.Stopping
 }
 
+// Stopping implements provider.Provider.
+func (p *Provider) Stopping(machine provider.Machine) bool {
+	found, _ := p.readRecord(machine)
+	return found.alive() && found.Stopping
+}
+
 // Start implements provider.Provider.
 func (p *Provider) Start(ctx context.Context, machine provider.Machine, files provider.Files) error {
 	if p.Running(machine) {

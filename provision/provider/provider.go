@@ -52,6 +52,8 @@ type Provider interface {
 	// Await returns once the machine's daemons are ready, or one has failed.
 	Await(ctx context.Context, machine Machine) error
 	Running(machine Machine) bool
+	// Stopping holds from the start of a shutdown until the last pod has ended.
+	Stopping(machine Machine) bool
 	// Stop shuts the machine down and keeps its disk. Its pods get their grace period.
 	Stop(ctx context.Context, machine Machine) error
 	// Kill is Stop at once.

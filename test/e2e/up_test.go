@@ -34,6 +34,9 @@ func TestUpRepeatsAndResizes(t *testing.T) {
 	if c.Up(); nodes() != 2 {
 		t.Errorf("up without --nodes left %d of 2 nodes", nodes())
 	}
+	c.Kubectl("delete", "node", "skiff-2")
+	shown, _ := harness.Run(c.Command("status"))
+	mustContain(t, shown, "Unregistered")
 	if c.Up("--nodes", "3"); nodes() != 3 {
 		t.Errorf("up --nodes 3 left %d nodes", nodes())
 	}

@@ -23,6 +23,8 @@ import (
 const (
 	// tunnelPatience follows the tunnel's own wait for an answer to its ping.
 	tunnelPatience = 2 * time.Second
+	// hangUpPatience lets an agent that exited start again while its pods go on serving.
+	hangUpPatience = 9 * time.Second
 	// arrivalPatience is for the first tunnel, of a new node or to a new leader.
 	arrivalPatience = 20 * time.Second
 	leasePatience   = 50 * time.Second
@@ -31,7 +33,7 @@ const (
 // Tunnels says which agents are connected.
 type Tunnels interface {
 	Connected(node string) bool
-	OnChange(func(node string))
+	OnChange(func(node string, silent bool))
 }
 
 // liveness goes by this master's clock alone, never by times that nodes report.
@@ -74,7 +76,13 @@ func watchLiveness(ctx context.Context, h *control.Host, tunnels Tunnels) {
 			}
 		}
 	})
-	tunnels.OnChange(func(node string) { heard(node, tunnelPatience) })
+	tunnels.OnChange(func(node string, silent bool) {
+		if silent {
+			heard(node, tunnelPatience)
+		} else {
+			heard(node, hangUpPatience)
+		}
+	})
 }
 
 // readiness returns the Ready condition, which is empty if the node has never reported.
