@@ -115,6 +115,7 @@ func withoutControllers(a answer, keepStatus bool) answer {
 	}
 	delete(metadata, "managedFields")
 	delete(find[object](metadata, "annotations"), revisionKey)
+	delete(find[object](metadata, "annotations"), "autoscaling.alpha.kubernetes.io/conditions") // status, in autoscaling/v1
 	if len(find[object](metadata, "annotations")) == 0 {
 		delete(metadata, "annotations")
 	}

@@ -212,21 +212,40 @@ func await(ctx context.Context, condition wait.ConditionWithContextFunc) error {
 	return wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, time.Minute, true, condition)
 }
 
-// awaitDefinition returns once every server has decided whether to serve a new kind.
+// awaitDefinition returns once every server has refused a new kind's names, or serves and describes it.
 func (s *session) awaitDefinition(ctx context.Context, m *manifest) error {
 	for i := 0; m.kind() == "CustomResourceDefinition" && i < len(s.servers); i++ {
 		err := await(ctx, func(ctx context.Context) (bool, error) {
 			crd, err := s.servers[i].read(ctx, m.resource.item(m.object))
-			return slices.ContainsFunc(find[[]any](crd, "status", "conditions"), func(c any) bool {
-				state := find[string](c, "type") + "=" + find[string](c, "status")
-				return state == "Established=True" || state == "NamesAccepted=False"
-			}), err
+			has := func(state string) bool {
+				return slices.ContainsFunc(find[[]any](crd, "status", "conditions"), func(c any) bool {
+					return find[string](c, "type")+"="+find[string](c, "status") == state
+				})
+			}
+			if !has("Established=True") || i > 0 { // only the first is asked for descriptions
+				return has("Established=True") || has("NamesAccepted=False"), err
+			}
+			return describes(ctx, s.servers[i], crd)
 		})
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func describes(ctx context.Context, s *server, crd object) (bool, error) {
+	for _, version := range find[[]any](crd, "spec", "versions") {
+		if !find[bool](version, "served") {
+			continue
+		}
+		groupVersion := find[string](crd, "spec", "group") + "/" + find[string](version, "name")
+		r, err := catalog{}.lookup(ctx, s, groupVersion, find[string](crd, "spec", "names", "kind"))
+		if r == nil || r.schema.node == nil {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // remove does not count on a controller to lift finalizers.
