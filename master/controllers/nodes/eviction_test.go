@@ -37,3 +37,28 @@ func TestOnlyStatelessPodsLeaveADeadNodeEarly(t *testing.T) {
 		}
 	}
 }
+
+func TestLosingMostNodesAtOnceEvictsNothing(t *testing.T) {
+	const up = -1
+	for name, test := range map[string]struct {
+		downSince []time.Duration
+		want      bool
+	}{
+		"one of two":                {[]time.Duration{0, up}, false},
+		"two of three":              {[]time.Duration{0, 5 * time.Second, up}, true},
+		"two of three, hours apart": {[]time.Duration{0, 3 * time.Hour, up}, false},
+		"the last":                  {[]time.Duration{0, 3 * time.Hour}, true},
+	} {
+		var all []*corev1.Node
+		for _, since := range test.downSince {
+			condition := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(time.Now().Add(-since))}
+			if since == up {
+				condition.Status = corev1.ConditionTrue
+			}
+			all = append(all, &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{condition}}})
+		}
+		if got := lostWithMost(all[0], all); got != test.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}

@@ -63,8 +63,7 @@ func (k *keeper) sync(ctx context.Context, key control.Key) (time.Duration, erro
 	if node == nil {
 		return 0, nil
 	}
-	// If no node is ready, the fault is likelier here than there, and evicting helps nobody.
-	evict := !isReady(node) && slices.ContainsFunc(k.nodes.List(""), isReady)
+	evict := !isReady(node) && !lostWithMost(node, k.nodes.List(""))
 	taints, changed := taintsFor(node, evict, metav1.Now())
 	podRange := node.Spec.PodCIDR
 	if podRange == "" {
@@ -84,6 +83,21 @@ func (k *keeper) sync(ctx context.Context, key control.Key) (time.Duration, erro
 		}
 	})
 	return 0, err
+}
+
+// lostWithMost reports whether the node went down together with more nodes than
+// are left. The fault is then likelier here than there, and evicting helps nobody.
+func lostWithMost(node *corev1.Node, all []*corev1.Node) bool {
+	const together = time.Minute
+	left, lost := 0, 0
+	for _, other := range all {
+		if isReady(other) {
+			left++
+		} else if readiness(other).LastTransitionTime.Sub(readiness(node).LastTransitionTime.Time).Abs() < together {
+			lost++
+		}
+	}
+	return lost > left
 }
 
 func (k *keeper) promise(name string) (netip.Prefix, error) {
