@@ -65,6 +65,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 	rootCA := k.authority.CertificatePEM()
 	if err := bootstrap.Start(ctx, h, bootstrap.Cluster{
 		Self: apiserver.Self, ServiceRange: config.ServiceRange, API: advertised, ClientCA: rootCA, ProxyCA: k.proxyAuthority.CertificatePEM(),
+		Bare: !config.runs(Controllers),
 	}); err != nil {
 		return nil, nil, err
 	}

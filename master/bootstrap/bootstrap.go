@@ -35,6 +35,8 @@ type Cluster struct {
 	Self         user.Info
 	ServiceRange netip.Prefix
 	API          netip.AddrPort
+	// Bare leaves out the DNS Service, which test suites of operators do not expect.
+	Bare bool
 	// ClientCA and ProxyCA are certificates in PEM.
 	ClientCA, ProxyCA []byte
 }
@@ -124,12 +126,15 @@ func (c Cluster) provideServices(ctx context.Context, group *errgroup.Group, act
 		ObjectMeta: named(map[string]string{"component": "apiserver", "provider": "kubernetes"}),
 		Spec:       corev1.ServiceSpec{ClusterIP: c.address(apiOffset), Ports: ports},
 	}, func(existing *corev1.Service) { existing.Spec.Ports = ports })
-	provide(ctx, group, services, &corev1.Service{
+	dns := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kube-dns", Labels: map[string]string{"k8s-app": "kube-dns"}},
 		Spec: corev1.ServiceSpec{ClusterIP: c.address(dnsOffset), Ports: []corev1.ServicePort{
 			{Name: "dns", Port: 53, Protocol: corev1.ProtocolUDP}, {Name: "dns-tcp", Port: 53},
 		}},
-	}, nil)
+	}
+	if !c.Bare {
+		provide(ctx, group, services, dns, nil)
+	}
 	if c.API.Addr().IsLoopback() {
 		return // no pod could reach it, and no endpoint may name it
 	}

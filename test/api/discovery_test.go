@@ -89,6 +89,7 @@ func TestBareAPIServer(t *testing.T) {
 	s.create(pods, named("a")+podSpec("", "")).has("spec.volumes", "")
 	s.define(widgetDefinition(widgetVersion("v1", true, openSchema)))
 	s.get(replicaSets).has("items", "[]")
+	s.get("/api/v1/services").has("items[*].metadata.name", "kubernetes")
 	s.get(pods+"/a").has("status.conditions", "")
 }
 
