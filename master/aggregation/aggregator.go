@@ -48,6 +48,15 @@ type Directory struct {
 	Backends map[schema.GroupVersion]*Backend
 }
 
+// VersionPriority places a version within its group, highest first.
+func (d *Directory) VersionPriority(group, version string) int32 {
+	const local = 15
+	if backend := d.Backends[schema.GroupVersion{Group: group, Version: version}]; backend != nil {
+		return backend.spec.VersionPriority
+	}
+	return local
+}
+
 // Backend is the server of one group version.
 type Backend struct {
 	Discovery apidiscoveryv2.APIVersionDiscovery

@@ -49,7 +49,8 @@ func (s *Server) currentDiscovery() (*discovery, error) {
 	}
 	for _, group := range d.groups {
 		slices.SortFunc(group.Versions, func(a, b apidiscoveryv2.APIVersionDiscovery) int {
-			return version.CompareKubeAwareVersionStrings(b.Version, a.Version)
+			return cmp.Or(cmp.Compare(others.VersionPriority(group.Name, b.Version), others.VersionPriority(group.Name, a.Version)),
+				version.CompareKubeAwareVersionStrings(b.Version, a.Version))
 		})
 	}
 	slices.SortFunc(d.groups[1:], func(a, b apidiscoveryv2.APIGroupDiscovery) int {

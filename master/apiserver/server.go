@@ -37,7 +37,8 @@ import (
 // Limits on requests other than watches and streams.
 const (
 	MaxBodySize = 3 << 20
-	// MaxInFlight does not count administrators, who may have to put things right.
+	// MaxInFlight does not count administrators, who may have to put things
+	// right, nor nodes, which would seem dead if their heartbeats were refused.
 	MaxInFlight    = 600
 	requestTimeout = time.Minute
 )
@@ -173,7 +174,7 @@ func (s *Server) admit(x *exchange) (done func(), err error) {
 	}
 	// Those without credentials can reach only what is answered at once.
 	var weight int32
-	if !auth.IsAdministrator(x.user) && x.info.IsResourceRequest {
+	if _, isNode := auth.NodeName(x.user); !isNode && !auth.IsAdministrator(x.user) && x.info.IsResourceRequest {
 		weight = 1
 	}
 	if s.inFlight.Add(weight) > MaxInFlight && weight > 0 {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -132,7 +133,15 @@ func (s *Server) serveTerminal(x *exchange, call *registry.Call, pod *corev1.Pod
 }
 
 func (s *Server) servePortForward(x *exchange, call *registry.Call, pod *corev1.Pod) error {
-	if err := s.admitConnection(x, call, &corev1.PodPortForwardOptions{}); err != nil {
+	options := &corev1.PodPortForwardOptions{}
+	for text := range strings.FieldsFuncSeq(strings.Join(x.query()["ports"], ","), func(r rune) bool { return r == ',' }) {
+		port, err := strconv.ParseUint(text, 10, 16)
+		if err != nil {
+			return apierrors.NewBadRequest("ports: " + err.Error())
+		}
+		options.Ports = append(options.Ports, int32(port))
+	}
+	if err := s.admitConnection(x, call, options); err != nil {
 		return err
 	}
 	location, transport, err := s.onNode(pod, url.Values{corev1.PortHeader: x.query()["ports"]}, "portForward", "")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -78,6 +79,9 @@ func (f Format) WatchFrame(change watch.EventType, gvk schema.GroupVersionKind, 
 // repeated fields, which the caller may refuse, report or ignore.
 func (f Format) Decode(data []byte, obj runtime.Object) (faults []error, err error) {
 	if f == Protobuf {
+		if nestsDeeper(bytes.TrimPrefix(data, []byte(protobufMagic)), maxNesting) {
+			return nil, errors.New("exceeded max depth")
+		}
 		gvk, err := DecodeProtobuf(data, obj)
 		obj.GetObjectKind().SetGroupVersionKind(gvk)
 		return nil, err

@@ -63,6 +63,28 @@ func DecodeProtobuf(data []byte, obj runtime.Object) (schema.GroupVersionKind, e
 	return envelope.GroupVersionKind(), message.Unmarshal(envelope.Raw)
 }
 
+// maxNesting is the JSON and YAML decoders' own limit. The protobuf ones have none.
+const maxNesting = 10_000
+
+// nestsDeeper takes every field that can be read as a message for one.
+func nestsDeeper(message []byte, levels int) bool {
+	const leastPerLevel = 2
+	for len(message) > leastPerLevel*levels {
+		_, wireType, size := protowire.ConsumeField(message)
+		if size < 0 {
+			return false
+		}
+		if wireType == protowire.BytesType {
+			_, _, tagSize := protowire.ConsumeTag(message)
+			if inner, _ := protowire.ConsumeBytes(message[tagSize:]); levels == 0 || nestsDeeper(inner, levels-1) {
+				return true
+			}
+		}
+		message = message[size:]
+	}
+	return false
+}
+
 func appendEnvelopeHead(buffer []byte, gvk schema.GroupVersionKind) ([]byte, error) {
 	typeMeta := runtime.TypeMeta{APIVersion: gvk.GroupVersion().String(), Kind: gvk.Kind}
 	return appendMessage(append(buffer, protobufMagic...), envelopeType, &typeMeta)

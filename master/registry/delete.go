@@ -94,11 +94,10 @@ func (r *Resource) markDeleted(obj kinds.Object, options *metav1.DeleteOptions, 
 			grace = r.GracePeriod(obj, options.GracePeriodSeconds)
 		}
 		obj.SetDeletionTimestamp(new(metav1.NewTime(now.Add(seconds(grace))).Rfc3339Copy()))
-		if generation := obj.GetGeneration(); generation > 0 {
-			obj.SetGeneration(generation + 1)
-		}
 		if r.MarkDeleting != nil {
 			r.MarkDeleting(obj)
+		} else if generation := obj.GetGeneration(); generation > 0 {
+			obj.SetGeneration(generation + 1)
 		}
 	} else if grace = ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0); grace > 0 {
 		shorter := ptr.Deref(options.GracePeriodSeconds, grace)
@@ -115,8 +114,12 @@ func (r *Resource) markDeleted(obj kinds.Object, options *metav1.DeleteOptions, 
 		obj.SetDeletionTimestamp(new(metav1.NewTime(deadline).Rfc3339Copy()))
 		grace = shorter
 	}
-	obj.SetDeletionGracePeriodSeconds(&grace)
-	r.recordPropagation(obj, options)
+	if r.MarkDeleting == nil {
+		obj.SetDeletionGracePeriodSeconds(&grace)
+	}
+	if r.Stored() != kinds.Events.Kind { // an event owns nothing
+		r.recordPropagation(obj, options)
+	}
 	return grace == 0 && !r.held(obj)
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -81,6 +82,9 @@ func (r *Registry) mutate(ctx context.Context, request *Request) error {
 	before := obj.GetManagedFields()
 	if err := r.Admission.Mutate(ctx, request); err != nil {
 		return err
+	}
+	if _, kind := typeFields(obj); kind != request.GVK.Kind && (kind != "" || request.IsCustom()) {
+		return apierrors.NewInternalError(fmt.Errorf("admission changed the kind of a %s to %q", request.GVK.Kind, kind))
 	}
 	dropRepeatedOwners(ctx, obj)
 	if after := obj.GetManagedFields(); !reflect.DeepEqual(before, after) {

@@ -36,8 +36,8 @@ func (r *Registry) Update(ctx context.Context, call *Call, obj kinds.Object) (Re
 	obj.GetObjectKind().SetGroupVersionKind(call.GVK)
 	call.applyDefaults(obj)
 	return r.modify(ctx, call, call.Resource.CreateOnUpdate, func(old kinds.Object) (kinds.Object, error) {
-		if uid := obj.GetUID(); uid != "" && uid != old.GetUID() {
-			return nil, call.conflict("Precondition failed: UID in precondition: %s, UID in object meta: %s", uid, old.GetUID())
+		if err := call.checkUID(obj, old); err != nil {
+			return nil, err
 		}
 		if old.GetUID() != "" {
 			if err := call.checkVersion(obj, old); err != nil {
@@ -105,7 +105,14 @@ func (r *Registry) attemptUpdate(ctx context.Context, call *Call, entry *store.E
 	}
 	obj := wanted
 	if call.Name == Scale {
+		if err := call.checkUID(wanted, old); err != nil {
+			return nil, err
+		}
 		if obj, err = call.Resource.scaled(old, wanted); err != nil {
+			return nil, err
+		}
+		// Validating admission judges the outcome, with its status.
+		if request.New, err = call.show(obj, false); err != nil {
 			return nil, err
 		}
 	}
@@ -147,6 +154,13 @@ func (r *Registry) replace(ctx context.Context, request *Request, entry *store.E
 
 func (r *Resource) held(obj kinds.Object) bool {
 	return len(obj.GetFinalizers()) > 0 || r.Held != nil && r.Held(obj)
+}
+
+func (c *Call) checkUID(obj, old kinds.Object) error {
+	if uid := obj.GetUID(); uid != "" && uid != old.GetUID() {
+		return c.conflict("Precondition failed: UID in precondition: %s, UID in object meta: %s", uid, old.GetUID())
+	}
+	return nil
 }
 
 func (c *Call) checkVersion(obj, old kinds.Object) error {

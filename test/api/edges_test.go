@@ -3,10 +3,15 @@
 package api
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	admissionv1 "k8s.io/api/admission/v1"
 
 	"skiff/internal/pki"
 )
@@ -71,6 +76,14 @@ func TestOddRequestsGetUpstreamsCodes(t *testing.T) {
 	s.create(serviceAccounts, named("a"))
 	s.get(serviceAccounts + "/a%25b").is(http.StatusBadRequest)
 	s.patchAs(mergePatch, serviceAccounts+"/a", `{"kind":"Secret"}`).is(http.StatusUnprocessableEntity)
+	s.create(deployments, workload("a", 0, ""))
+	s.patchAs(mergePatch, deployments+"/a/scale", `{"metadata":{"uid":"other"},"spec":{"replicas":1}}`).is(http.StatusConflict)
+	s.create(inDefault+"/events", named("a")+"involvedObject: {namespace: default}")
+	s.remove(inDefault+"/events/a?propagationPolicy=Orphan").has("status", "Success")
+	s.create(pods, named("a")+podSpec("nodeName: a", ""))
+	s.post(pods+"/a/portforward?ports=x", "").is(http.StatusBadRequest, "ports")
+	s.define(widgetDefinition(widgetVersion("v1", true, openSchema)))
+	s.remove(widgetsDefinition).has("metadata.generation", "1", "metadata.deletionGracePeriodSeconds", "")
 	s.post(serviceAccounts+"/a/token", named("b")).is(http.StatusUnprocessableEntity, "metadata.name")
 }
 
@@ -108,7 +121,7 @@ func TestAdmissionSeesTheOptionsOfItsOperation(t *testing.T) {
 	s.patchAs(mergePatch, secrets+"/a", `{"metadata":{"labels":{"a":"b"}}}`).is(http.StatusUnprocessableEntity, "UpdateOptions")
 }
 
-func TestAggregatedServerCannotHangOrRedirectItsClients(t *testing.T) {
+func TestAggregatedVersionsRedirectsAndTimeouts(t *testing.T) {
 	s := start(t)
 	const service, group = "/apis/apiregistration.k8s.io/v1/apiservices", "/apis/echo.example.com/v1"
 	b := s.backend("echo", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -121,8 +134,37 @@ func TestAggregatedServerCannotHangOrRedirectItsClients(t *testing.T) {
 			echo(w, r)
 		}
 	}))
-	s.create(service, named("v1.echo.example.com")+"spec: {group: echo.example.com, version: v1, groupPriorityMinimum: 100, versionPriority: 1, service: {namespace: default, name: echo}, caBundle: "+b.caBundle+"}")
+	s.create(service, named("v1.echo.example.com")+"spec: {group: echo.example.com, version: v1, groupPriorityMinimum: 100, versionPriority: 2, service: {namespace: default, name: echo}, caBundle: "+b.caBundle+"}")
 	s.await(service+"/v1.echo.example.com", "status.conditions[0].status", "True")
+	s.create(service, named("v2.echo.example.com")+"spec: {group: echo.example.com, version: v2, groupPriorityMinimum: 100, versionPriority: 1, service: {namespace: default, name: none}}")
+	s.await("/apis/echo.example.com", "versions[*].version", "v1 v2")
 	s.get(group + "/echoes/away").is(http.StatusBadGateway)
 	s.get(group + "/echoes/hang?timeout=100ms").is(http.StatusGatewayTimeout)
+}
+
+func TestProtobufNestsNoDeeperThanJSON(t *testing.T) {
+	s := start(t)
+	const not = 28 // the field of a schema that holds another
+	var message []byte
+	for _, number := range append(slices.Repeat([]protowire.Number{not}, 10_001), 1, 4, 7, 2, 2) {
+		message = protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), message)
+	}
+	s.post(definitions, "k8s\x00"+string(message), "Content-Type", "application/vnd.kubernetes.protobuf").is(http.StatusBadRequest, "depth")
+}
+
+func TestWebhookCannotChangeTheKind(t *testing.T) {
+	s := start(t)
+	s.define(widgetDefinition(widgetVersion("v1", true, openSchema)))
+	b := s.backend("hooks", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var review admissionv1.AdmissionReview
+		if json.NewDecoder(r.Body).Decode(&review) == nil {
+			review.Response = &admissionv1.AdmissionResponse{
+				UID: review.Request.UID, Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte(`[{"op":"replace","path":"/kind","value":"Other"}]`),
+			}
+			_ = json.NewEncoder(w).Encode(review)
+		}
+	}))
+	s.create(admissions+"/mutatingwebhookconfigurations", named("a")+`webhooks: [{name: a.example.com, sideEffects: None, admissionReviewVersions: [v1], `+b.clientConfig()+`,
+  rules: [{apiGroups: [example.com], apiVersions: [v1], operations: [CREATE], resources: [widgets]}]}]`)
+	s.awaitAnswer(http.StatusInternalServerError, "changed the kind", func() reply { return s.post(widgets("v1")+dryRun, widget("v1", "a", "")) })
 }

@@ -68,9 +68,11 @@ func TestTooManyRequestsAreRefusedButNotAnAdministrators(t *testing.T) {
 		held.Wait()
 	}
 	refused, served := busy.get(pods), s.get(pods)
+	servedToNode := s.as(pki.Identity{User: pki.NodeUserPrefix + "a", Groups: []string{pki.NodesGroup}}).get(nodes)
 	close(release)
 	answered.Wait()
 	equal(t, refused.is(http.StatusTooManyRequests).header.Get("Retry-After"), "1")
 	served.is(http.StatusOK)
+	servedToNode.is(http.StatusOK)
 	s.awaitAnswer(http.StatusOK, "", func() reply { return busy.get(pods) })
 }
