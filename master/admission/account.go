@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,6 +26,9 @@ const (
 
 	tokenVolumePrefix = "kube-api-access-"
 	tokenMountPath    = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+	enforceMountableSecrets = "kubernetes.io/enforce-mountable-secrets"
+
 	// accountWait covers a pod that follows its namespace at once.
 	accountWait = 2 * time.Second
 )
@@ -35,7 +39,7 @@ func (c *Chain) attachServiceAccount(ctx context.Context, request *registry.Requ
 		return nil
 	}
 	if pods.IsMirror(pod) {
-		if pod.Spec.ServiceAccountName != "" || len(pods.Referenced(pod).Secrets) > 0 {
+		if pod.Spec.ServiceAccountName != "" || len(pods.Referenced(pod).Secrets) > 0 || slices.ContainsFunc(pod.Spec.Volumes, projectsToken) {
 			return forbid(request, "a mirror pod may not reference service accounts or secrets")
 		}
 		return nil
@@ -53,6 +57,59 @@ func (c *Chain) attachServiceAccount(ctx context.Context, request *registry.Requ
 		mountToken(&pod.Spec)
 	}
 	return nil
+}
+
+func projectsToken(volume corev1.Volume) bool {
+	return volume.Projected != nil && slices.ContainsFunc(volume.Projected.Sources, func(source corev1.VolumeProjection) bool { return source.ServiceAccountToken != nil })
+}
+
+// checkMountableSecrets holds a pod to the Secrets that its account lists, if the account asks for that.
+func (c *Chain) checkMountableSecrets(_ context.Context, request *registry.Request) error {
+	pod, isPod := request.New.(*corev1.Pod)
+	if !isPod || !stores(request) && request.Name != "ephemeralcontainers" {
+		return nil
+	}
+	account := store.ViewOf(c.store, kinds.ServiceAccounts).Get(pod.Namespace, pod.Spec.ServiceAccountName)
+	if account == nil {
+		return nil
+	}
+	if enforced, _ := strconv.ParseBool(account.Annotations[enforceMountableSecrets]); !enforced {
+		return nil
+	}
+	const refusal = "secret %q is not allowed because service account %s does not reference that secret"
+	for _, name := range mountedSecrets(&pod.Spec) {
+		if !slices.ContainsFunc(account.Secrets, func(listed corev1.ObjectReference) bool { return listed.Name == name }) {
+			return forbid(request, refusal, name, account.Name)
+		}
+	}
+	for _, secret := range pod.Spec.ImagePullSecrets {
+		if !slices.Contains(account.ImagePullSecrets, secret) {
+			return forbid(request, "image pull "+refusal, secret.Name, account.Name)
+		}
+	}
+	return nil
+}
+
+// mountedSecrets lists the uses that an account can restrict.
+func mountedSecrets(spec *corev1.PodSpec) (used []string) {
+	for _, volume := range spec.Volumes {
+		if volume.Secret != nil {
+			used = append(used, volume.Secret.SecretName)
+		}
+	}
+	for container := range pods.Containers(spec) {
+		for _, variable := range container.Env {
+			if variable.ValueFrom != nil && variable.ValueFrom.SecretKeyRef != nil {
+				used = append(used, variable.ValueFrom.SecretKeyRef.Name)
+			}
+		}
+		for _, source := range container.EnvFrom {
+			if source.SecretRef != nil {
+				used = append(used, source.SecretRef.Name)
+			}
+		}
+	}
+	return used
 }
 
 func (c *Chain) account(ctx context.Context, namespace, name string) *corev1.ServiceAccount {

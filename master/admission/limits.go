@@ -51,6 +51,7 @@ func (c *Chain) defaultResources(_ context.Context, request *registry.Request) e
 		fill("init container", pod.Spec.InitContainers)
 	}
 	if len(notes) > 0 {
+		request.Resource.Default(pod) // the pod's own requests follow from its containers'
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, limitRangerAnnotation, "LimitRanger plugin set: "+strings.Join(notes, "; "))
 	}
 	return nil

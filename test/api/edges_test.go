@@ -168,3 +168,25 @@ func TestWebhookCannotChangeTheKind(t *testing.T) {
   rules: [{apiGroups: [example.com], apiVersions: [v1], operations: [CREATE], resources: [widgets]}]}]`)
 	s.awaitAnswer(http.StatusInternalServerError, "changed the kind", func() reply { return s.post(widgets("v1")+dryRun, widget("v1", "a", "")) })
 }
+
+func TestAccountCanRestrictItsPodsSecrets(t *testing.T) {
+	s := start(t)
+	s.create(inDefault+"/serviceaccounts", `metadata: {name: strict, annotations: {kubernetes.io/enforce-mountable-secrets: "true"}}`+"\nsecrets: [{name: own}]")
+	const account = "serviceAccountName: strict, "
+	for _, spec := range []string{
+		podSpec(account+"volumes: [{name: a, secret: {secretName: other}}]", ""), podSpec(account+"imagePullSecrets: [{name: other}]", ""),
+		podSpec(account, "envFrom: [{secretRef: {name: other}}]"), podSpec(account, "env: [{name: A, valueFrom: {secretKeyRef: {name: other, key: a}}}]"),
+	} {
+		s.post(pods, named("a")+spec).is(http.StatusForbidden, "does not reference")
+	}
+	s.create(pods, named("a")+podSpec(account, "envFrom: [{secretRef: {name: own}}]"))
+	s.patchAs(mergePatch, pods+"/a/ephemeralcontainers", `{"spec":{"ephemeralContainers":[{"name":"b","image":"b","envFrom":[{"secretRef":{"name":"other"}}]}]}}`).is(http.StatusForbidden, "does not reference")
+	s.post(pods, "metadata: {name: b, annotations: {kubernetes.io/config.mirror: a}}\n"+
+		podSpec("nodeName: a, volumes: [{name: a, projected: {sources: [{serviceAccountToken: {path: a}}]}}]", "")).is(http.StatusForbidden, "mirror")
+}
+
+func TestPodLevelRequestsCountLimitRangeDefaults(t *testing.T) {
+	s := start(t)
+	s.create(inDefault+"/limitranges", named("a")+"spec: {limits: [{type: Container, defaultRequest: {cpu: 2}}]}")
+	s.create(pods, named("a")+podSpec("resources: {limits: {memory: 1Gi}}", "")).has("spec.resources.requests.cpu", "2")
+}
