@@ -38,8 +38,9 @@ func newMetrics(s *store.Store) *metrics {
 }
 
 // record counts only routed requests, since any other's labels are the client's to choose.
+// A proxy answers by itself, with a code that is not known here.
 func (m *metrics) record(x *exchange) {
-	if x.form == nil {
+	if x.form == nil || x.code == 0 {
 		return
 	}
 	verb := x.r.Method

@@ -191,8 +191,17 @@ func (x *exchange) answerChange(result registry.Result, err error) error {
 	return x.answer(http.StatusOK, result.Object)
 }
 
-func (s *Server) delete(x *exchange, call *registry.Call) error {
+// deleteOptions asks a further right for deleting an unreadable object, which skips admission and finalizers.
+func (s *Server) deleteOptions(x *exchange, call *registry.Call) (*metav1.DeleteOptions, error) {
 	options, err := x.deleteOptions(call)
+	if err == nil && ptr.Deref(options.IgnoreStoreReadErrorWithClusterBreakingPotential, false) {
+		err = s.authorize(x, "unsafe-delete-ignore-read-errors")
+	}
+	return options, err
+}
+
+func (s *Server) delete(x *exchange, call *registry.Call) error {
+	options, err := s.deleteOptions(x, call)
 	if err != nil {
 		return err
 	}
@@ -218,7 +227,7 @@ func (s *Server) deleteCollection(x *exchange, call *registry.Call) error {
 	if err != nil {
 		return err
 	}
-	options, err := x.deleteOptions(call)
+	options, err := s.deleteOptions(x, call)
 	if err != nil {
 		return err
 	}

@@ -83,6 +83,9 @@ func systemRules() map[string][]rbacv1.PolicyRule {
 			rule(read+" proxy", "core", "nodes"),
 			rule("*", "core", "nodes/configz nodes/healthz nodes/log nodes/metrics nodes/pods nodes/proxy nodes/stats"),
 		},
+		"system:kube-dns":              {rule("list watch", "core", "endpoints services")},
+		"system:kube-aggregator":       {rule(read, "core", "endpoints services")},
+		"system:heapster":              {rule(read, "core", "events namespaces nodes pods"), rule(read, "extensions", "deployments")},
 		"system:node-problem-detector": {rule("get", "core", "nodes"), rule("patch", "core", "nodes/status"), reportEvents},
 		"system:node-proxier": {
 			rule("list watch", "core", "endpoints services"), rule(read, "core", "nodes"), reportEvents,

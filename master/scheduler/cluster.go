@@ -36,6 +36,16 @@ func amountsOf(list corev1.ResourceList) (a amounts) {
 	return a
 }
 
+func (a *amounts) of(name corev1.ResourceName) int64 {
+	switch name {
+	case corev1.ResourceCPU:
+		return a.cpu
+	case corev1.ResourceMemory:
+		return a.memory
+	}
+	return a.others[name]
+}
+
 func (a *amounts) addOther(name corev1.ResourceName, amount int64) {
 	if a.others == nil {
 		a.others = map[corev1.ResourceName]int64{}

@@ -7,12 +7,15 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
 	"skiff/master/pods"
 )
+
+const insufficient = "Insufficient "
 
 var cordon = corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
 
@@ -63,10 +66,32 @@ func (c *cluster) choose(t *tenant) (best *host, whyNot string) {
 		return s.best(fitting), ""
 	}
 	var reasons []string
+	var shortfalls string
 	for _, reason := range slices.Sorted(maps.Keys(refusals)) {
 		reasons = append(reasons, fmt.Sprintf("%d %s", refusals[reason], reason))
+		if name, isShortage := strings.CutPrefix(reason, insufficient); isShortage {
+			shortfalls += s.shortfall(corev1.ResourceName(name), reason)
+		}
 	}
-	return nil, lead + strings.Join(reasons, ", ") + "."
+	return nil, lead + strings.Join(reasons, ", ") + "." + shortfalls
+}
+
+// shortfall gives the figures of the nodes that refuse for lack of one resource.
+func (s *search) shortfall(name corev1.ResourceName, reason string) string {
+	var most int64
+	for _, h := range s.cluster.hosts {
+		if s.refusal(h) == reason {
+			most = max(most, h.allocatable.of(name)-h.requested.of(name))
+		}
+	}
+	return fmt.Sprintf(" The pod requests %s of %s, and the most that such a node has free is %s.", spell(name, s.requests.of(name)), name, spell(name, most))
+}
+
+func spell(name corev1.ResourceName, amount int64) string {
+	if name == corev1.ResourceCPU {
+		return resource.NewMilliQuantity(amount, resource.DecimalSI).String()
+	}
+	return resource.NewQuantity(amount, resource.BinarySI).String()
 }
 
 // refusal is the first reason for which the pod cannot go on the node.
@@ -130,9 +155,9 @@ func (s *search) shortage(h *host) string {
 	case lacks(1, h.requested.pods, h.allocatable.pods):
 		return "Too many pods"
 	case lacks(s.requests.cpu, h.requested.cpu, h.allocatable.cpu):
-		return "Insufficient cpu"
+		return insufficient + "cpu"
 	case lacks(s.requests.memory, h.requested.memory, h.allocatable.memory):
-		return "Insufficient memory"
+		return insufficient + "memory"
 	}
 	var short corev1.ResourceName
 	for name, wanted := range s.requests.others {
@@ -141,7 +166,7 @@ func (s *search) shortage(h *host) string {
 		}
 	}
 	if short != "" {
-		return "Insufficient " + string(short)
+		return insufficient + string(short)
 	}
 	return ""
 }

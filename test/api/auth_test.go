@@ -56,6 +56,7 @@ func TestNobodyGrantsMoreThanTheyHold(t *testing.T) {
 	owner.create(bindings, binding("viewer", "ClusterRole", "view", "viewer"))
 	owner.post(bindings, binding("all", "ClusterRole", "cluster-admin", "owner")).is(http.StatusForbidden, "not currently held")
 	owner.post(rbac+"/namespaces/default/roles", named("quota")+`rules: [{verbs: [delete], apiGroups: [""], resources: [resourcequotas]}]`).is(http.StatusForbidden, "not currently held")
+	owner.send(http.MethodDelete, secrets+"/any", "ignoreStoreReadErrorWithClusterBreakingPotential: true").is(http.StatusForbidden, "unsafe-delete")
 	owner.get(pods, "Impersonate-User", "skiff-admin").is(http.StatusForbidden, "impersonate")
 
 	s.get(pods, "Impersonate-User", "viewer").is(http.StatusOK)

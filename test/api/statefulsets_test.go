@@ -17,18 +17,22 @@ const (
 	claimPerPod  = "volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]"
 )
 
-// runUntil plays every node, until a field of what the path serves has the value:
-// it makes new pods ready, and removes those that are being deleted.
+// playNodes makes new pods ready, and removes those that are being deleted.
+func (s *server) playNodes() {
+	for _, pod := range s.get(waiting).names() {
+		s.patchAs(strategicPatch, pods+"/"+pod+"/status", `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`)
+	}
+	all := s.get(pods)
+	for pod := range strings.FieldsSeq(all.at("items[?(@.metadata.deletionTimestamp)].metadata.name")) {
+		s.send(http.MethodDelete, pods+"/"+pod, "gracePeriodSeconds: 0\npreconditions: {uid: "+all.at(`items[?(@.metadata.name=="`+pod+`")].metadata.uid`)+"}")
+	}
+}
+
+// runUntil plays the nodes until a field of what the path serves has the value.
 func (s *server) runUntil(path, field, want string) {
 	s.t.Helper()
 	s.awaitAnswer(http.StatusOK, "", func() reply {
-		for _, pod := range s.get(pods + "?fieldSelector=status.phase=Pending").names() {
-			s.patchAs(strategicPatch, pods+"/"+pod+"/status", `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`)
-		}
-		leaving := s.get(pods)
-		for _, pod := range strings.Fields(leaving.at("items[?(@.metadata.deletionTimestamp)].metadata.name")) {
-			s.send(http.MethodDelete, pods+"/"+pod, "gracePeriodSeconds: 0\npreconditions: {uid: "+leaving.at(`items[?(@.metadata.name=="`+pod+`")].metadata.uid`)+"}")
-		}
+		s.playNodes()
 		answer := s.get(path)
 		if answer.at(field) != want || answer.at("status.observedGeneration") != answer.at("metadata.generation") {
 			answer.code = 0

@@ -109,7 +109,8 @@ func TestSchedulerFitsAndSpreads(t *testing.T) {
 	for _, name := range []string{"first", "second"} {
 		s.create(pods, named(name)+podSpec("", "resources: {requests: {cpu: 3}}"))
 	}
-	s.await(pods+"/second", why, "0/3 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated taint {own: }, 1 node(s) were unschedulable.")
+	s.await(pods+"/second", why, "0/3 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated taint {own: }, 1 node(s) were unschedulable. "+
+		"The pod requests 3 of cpu, and the most that such a node has free is 1.")
 	s.remove(pods + "/first?gracePeriodSeconds=0")
 	s.await(pods+"/second", "spec.nodeName", "c")
 }
