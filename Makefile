@@ -9,7 +9,7 @@ GOLANGCI_LINT ?= $(shell go env GOPATH)/bin/golangci-lint-$(LINT_VERSION)/golang
 # Programs are compiled as the user, and only run as root.
 AS_ROOT := -exec '$(SUDO) env SKIFF_TEST_BIN=$(CURDIR)/bin SKIFF_TEST_KUBECTL=$(SKIFF_TEST_KUBECTL)'
 
-.PHONY: build hello packages demo test test-guest lint bench differential clean
+.PHONY: build hello packages demo test test-race test-guest lint bench differential clean
 
 build:
 	go build -ldflags '-s -w -X skiff/internal/version.commit=$(COMMIT)' -o bin/skiff .
@@ -32,6 +32,10 @@ test-guest: build hello
 	@scripts/install-packages mmdebstrap qemu-system-x86
 	go test -c -tags e2e -o bin/e2e.test ./test/e2e
 	$(SUDO) scripts/test-in-guest -test.v -test.parallel 1 $(ARGS)
+
+# Needs a C compiler, and compiles every library again.
+test-race: build hello
+	CGO_ENABLED=1 go test $(AS_ROOT) -race -tags e2e -timeout 20m ./test/api
 
 lint: $(GOLANGCI_LINT)
 	go vet -tags e2e ./...

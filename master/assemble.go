@@ -37,7 +37,6 @@ import (
 // assemble connects the parts, and returns once pods can be admitted.
 func assemble(ctx context.Context, config *Config, view *store.Store, member *etcd.Member, k *keys, advertised netip.AddrPort) (*apiserver.Server, *control.Host, error) {
 	resources := registry.New(view, config.serves)
-	go loadFirstSchemas(resources)
 	tokens, err := auth.NewTokens(view, k.tokens)
 	if err != nil {
 		return nil, nil, err
@@ -51,6 +50,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		Network: network, Aggregator: aggregator, OpenAPI: &openapi.Documents{Registry: resources, Elsewhere: aggregator.GroupVersions},
 		Address: advertised.String(), Healthy: member.Healthy, Components: []string{"etcd-0"},
 	})
+	go loadFirstSchemas(resources) // the resources no longer change
 	resources.Admission = admission.New(ctx, admission.Config{
 		Registry: resources, Authorizer: authorizer, Network: network, ServiceRange: config.ServiceRange, Loopback: api.Loopback,
 		NoAccounts: !config.runs(Controllers),
