@@ -50,7 +50,11 @@ func report(out io.Writer, results []figures) error {
 			if !(ratio >= r.target) {
 				verdict = "missed"
 			}
-			fmt.Fprintf(table, "\t%.0f %s\t%.1fx\t%.0fx\t%s", others[r], r.unit, ratio, r.target, verdict)
+			times := fmt.Sprintf("%.1fx", ratio)
+			if own == 0 {
+				times = "-"
+			}
+			fmt.Fprintf(table, "\t%.0f %s\t%s\t%.0fx\t%s", others[r], r.unit, times, r.target, verdict)
 		}
 		fmt.Fprintln(table)
 	}
