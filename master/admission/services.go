@@ -55,7 +55,7 @@ func (c *Chain) allocateService(service, old *corev1.Service) error {
 			return err
 		}
 	}
-	return a.choosePorts()
+	return a.choosePorts(old)
 }
 
 func (a allocation) taken(claim string) bool {
@@ -96,11 +96,15 @@ func (a allocation) chooseFamilies(old *corev1.Service) error {
 		}
 		return nil
 	}
+	var faults field.ErrorList
 	if policy == corev1.IPFamilyPolicyRequireDualStack {
-		return a.invalid(field.Invalid(specPath.Child("ipFamilyPolicy"), policy, "this cluster is not configured for dual-stack services"))
+		faults = append(faults, field.Invalid(specPath.Child("ipFamilyPolicy"), policy, "this cluster is not configured for dual-stack services"))
 	}
 	if index := slices.Index(spec.IPFamilies, corev1.IPv6Protocol); index >= 0 {
-		return a.invalid(field.Invalid(specPath.Child("ipFamilies").Index(index), corev1.IPv6Protocol, "not configured on this cluster"))
+		faults = append(faults, field.Invalid(specPath.Child("ipFamilies").Index(index), corev1.IPv6Protocol, "not configured on this cluster"))
+	}
+	if len(faults) > 0 {
+		return a.invalid(faults...)
 	}
 	return nil
 }
@@ -146,7 +150,7 @@ func (a allocation) chooseAddress(pool netip.Prefix) error {
 	return nil
 }
 
-func (a allocation) choosePorts() error {
+func (a allocation) choosePorts(old *corev1.Service) error {
 	spec := &a.Spec
 	isBalancer := spec.Type == corev1.ServiceTypeLoadBalancer
 	if !isBalancer && spec.Type != corev1.ServiceTypeNodePort {
@@ -171,7 +175,7 @@ func (a allocation) choosePorts() error {
 			return err
 		}
 	}
-	if isBalancer && spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+	if isBalancer && spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal && (old == nil || old.Spec.HealthCheckNodePort == 0) {
 		return a.choosePort(&spec.HealthCheckNodePort, specPath.Child("healthCheckNodePort"))
 	}
 	return nil

@@ -1,6 +1,8 @@
 package kinds
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -39,6 +41,9 @@ func anyPathSegment(name string, prefix bool) []string {
 	return content.IsPathSegmentName(name)
 }
 
+// prefixUnchecked lists the resources whose generateName upstream checks only on creation.
+var prefixUnchecked = []string{"cronjobs", "customresourcedefinitions", "daemonsets", "deployments", "podtemplates", "resourcequotas", "resourceslices"}
+
 // withMetadataRules adds, to every write of a kind, the rules that the library's check of metadata lacks.
 func withMetadataRules(d *Declaration[Object]) {
 	finalizers := func(root check.At, obj Object) {
@@ -60,7 +65,7 @@ func withMetadataRules(d *Declaration[Object]) {
 		d.Validate = func(obj Object) field.ErrorList { return append(ofFinalizers(obj), own(obj)...) }
 	}
 	extend(&d.ValidateUpdate, stillValid(finalizers, func(root check.At, obj, old Object) {
-		if prefix := obj.GetGenerateName(); prefix != "" && prefix != old.GetGenerateName() {
+		if prefix := obj.GetGenerateName(); prefix != "" && prefix != old.GetGenerateName() && !slices.Contains(prefixUnchecked, d.Resource.Resource) {
 			root.Field("metadata", "generateName").Problems(prefix, d.ValidName(prefix, true))
 		}
 	}))
