@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -53,6 +54,10 @@ func Exists(dir string) (bool, error) {
 	return err == nil, err
 }
 
+// starting lets one member of a process start at a time, since etcd publishes
+// raft's status only for the one that started last.
+var starting sync.Mutex
+
 // Start opens or creates the store in dir, and returns once it takes writes.
 func Start(ctx context.Context, dir string) (*Member, error) { return start(ctx, dir, fileLimit) }
 
@@ -64,6 +69,8 @@ func start(ctx context.Context, dir string, quota int64) (*Member, error) {
 	if err != nil {
 		return nil, fmt.Errorf("prepare etcd's folder: %w", err)
 	}
+	starting.Lock()
+	defer starting.Unlock()
 	embedded, err := embed.StartEtcd(configure(dir, quota))
 	if err != nil {
 		return nil, fmt.Errorf("start etcd in %s: %w", dir, err)

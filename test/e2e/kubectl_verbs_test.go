@@ -76,7 +76,7 @@ func TestKubectlOnAPod(t *testing.T) {
 	t.Parallel()
 	c := harness.Up(t, 1)
 	c.Kubectl("run", "one", "--image", harness.Image, "--restart=Never", "--command", "--", "sh", "-c", "echo first; echo last")
-	finished := c.AwaitPod("one", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded })
+	c.AwaitPod("one", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded })
 	printed := func(want string, args ...string) {
 		t.Helper()
 		if got := c.Kubectl(args...); got != want {
@@ -86,9 +86,9 @@ func TestKubectlOnAPod(t *testing.T) {
 	printed("last\n", "logs", "one", "--tail=1")
 	printed("f", "logs", "one", "--limit-bytes=1")
 	printed("first\nlast\n", "logs", "one", "--since=24h")
-	printed("", "logs", "one", "--since-time", finished.Status.ContainerStatuses[0].State.Terminated.FinishedAt.Add(time.Second).Format(time.RFC3339))
-	_, err := time.Parse(time.RFC3339Nano, strings.Fields(c.Kubectl("logs", "one", "--tail=1", "--timestamps"))[0])
+	logged, err := time.Parse(time.RFC3339Nano, strings.Fields(c.Kubectl("logs", "one", "--tail=1", "--timestamps"))[0])
 	harness.Check(t, err)
+	printed("", "logs", "one", "--since-time", logged.Add(time.Second).Format(time.RFC3339))
 
 	c.Kubectl("label", "pod", "one", "colour=red")
 	printed("pod/one\n", "get", "pods", "-l", "colour=red", "-o", "name")
