@@ -20,6 +20,7 @@ import (
 	aggregatorvalidation "k8s.io/kube-aggregator/pkg/apis/apiregistration/validation"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
+	"skiff/master/codec"
 	"skiff/master/kinds/check"
 )
 
@@ -112,7 +113,7 @@ func internalSchema(version *apiextensionsv1.CustomResourceDefinitionVersion) *a
 // withSafeSelectors leaves out the selectable fields of a version whose schema is missing or
 // not structural. The library would panic on them, where it should refuse the schema.
 func withSafeSelectors(crd *definition) *definition {
-	crd = ShallowCopy(crd)
+	crd = codec.Shallow(crd)
 	crd.Spec.Versions = slices.Clone(crd.Spec.Versions)
 	for i := range crd.Spec.Versions {
 		if version := &crd.Spec.Versions[i]; len(version.SelectableFields) > 0 {

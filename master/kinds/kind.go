@@ -47,15 +47,6 @@ func (k *Kind) Stored() *Kind {
 	return k
 }
 
-// ShallowCopy copies the top-level struct, metadata included. Maps, slices and
-// pointers are shared with obj, so they may be replaced but not changed.
-func ShallowCopy[T Object](obj T) T {
-	source := reflect.ValueOf(obj).Elem()
-	target := reflect.New(source.Type())
-	target.Elem().Set(source)
-	return target.Interface().(T)
-}
-
 // declare adds a kind to All.
 func declare[T Object](d Declaration[T]) Typed[T] {
 	goType := reflect.TypeFor[T]().Elem()

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"skiff/master/codec"
 	"skiff/master/kinds"
 	"skiff/master/pods"
 )
@@ -77,7 +78,7 @@ func (r rollout) newSet() (*appsv1.ReplicaSet, error) {
 
 // shaped returns a shallow copy of one of the sets as it should be, and whether that differs.
 func (r rollout) shaped(set *appsv1.ReplicaSet, size int32) (*appsv1.ReplicaSet, bool) {
-	shaped := kinds.ShallowCopy(set)
+	shaped := codec.Shallow(set)
 	shaped.Annotations, shaped.Spec.Replicas = labels.Merge(set.Annotations, nil), &size
 	if size > 0 || size != *set.Spec.Replicas || set.UID == "" {
 		surge, _ := r.slack()

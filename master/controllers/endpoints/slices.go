@@ -8,7 +8,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
-	"skiff/master/kinds"
+	"skiff/master/codec"
 )
 
 const sliceSize = 100
@@ -42,7 +42,7 @@ func pack(found groups, existing []*discoveryv1.EndpointSlice, placeholder bool)
 				// Reusing an emptied slice spares proxies a moment without any.
 				slice := &discoveryv1.EndpointSlice{AddressType: members.addressType}
 				if spare := slices.IndexFunc(existing, func(old *discoveryv1.EndpointSlice) bool { return old.AddressType == members.addressType }); spare >= 0 {
-					slice, existing = kinds.ShallowCopy(existing[spare]), slices.Delete(existing, spare, spare+1)
+					slice, existing = codec.Shallow(existing[spare]), slices.Delete(existing, spare, spare+1)
 				}
 				slice.Ports, slice.Endpoints = members.ports, nil
 				own = append(own, slice)
@@ -72,7 +72,7 @@ func keepPlaces(members *group, existing []*discoveryv1.EndpointSlice) (kept []*
 	}
 	for _, old := range existing {
 		if groupKey(old.AddressType, old.Ports) == groupKey(members.addressType, members.ports) {
-			slice := kinds.ShallowCopy(old)
+			slice := codec.Shallow(old)
 			if slice.Endpoints = take(old.Endpoints); len(slice.Endpoints) > 0 {
 				kept = append(kept, slice)
 			}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"skiff/master/codec"
 	"skiff/master/control"
 	"skiff/master/kinds"
 )
@@ -65,7 +66,7 @@ func (c controller[T]) sync(ctx context.Context, key control.Key) (time.Duration
 		}
 	}
 	counted := count(wanted, owned, time.Now())
-	if reported := kinds.ShallowCopy(set); c.report(reported, counted, failed) {
+	if reported := codec.Shallow(set); c.report(reported, counted, failed) {
 		_, statusErr := c.Owners.EditStatus(ctx, reported, func(T) {})
 		err = errors.Join(err, statusErr)
 	}
