@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -144,7 +142,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	store.Access = images.Access{RegistriesFile: config.Registries, ProviderConfig: config.CredentialProviders, ProviderDir: config.CredentialProviderDir}
 	a := &agent{node: node.NewReporter(node.Options{
 		Client: client, Events: events, Images: store, Name: config.NodeName, Address: config.NodeAddress, Labels: config.Labels, Taints: config.Taints,
-		RuntimeHandlers: slices.Sorted(maps.Keys(config.RuntimeHandlers)), Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
+		Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
 	})}
 	a.network, err = network.New(network.Config{
 		Client: client, NodeName: config.NodeName, NodeAddress: config.NodeAddress,
@@ -168,6 +166,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err != nil {
 		return nil, err
 	}
+	a.node.SetRuntime(runtime.Info())
 	a.api = &nodeapi.Server{NodeName: config.NodeName, DataDir: config.DataDir, Pods: a.pods, Runtime: runtime, Images: store}
 	return a, errors.Join(a.network.Retain(runtime.PodUIDs()), a.pods.Open(runtime))
 }

@@ -22,13 +22,10 @@ import (
 	"skiff/agent/mounts"
 )
 
-const startErrorCode = 128
-
 // record is what the disk keeps of a container. Once the container is in the
 // runtime's map, only Exit, Annotations and Interrupted change, under the runtime's lock.
 type record struct {
 	cri.Container
-	Cgroup     string      `json:"cgroup"`
 	Program    string      `json:"program"`
 	PID        int         `json:"pid"`
 	MonitorPID int         `json:"monitorPID"`
@@ -83,8 +80,8 @@ func (r *Runtime) run(ctx context.Context, box *sandbox, image images.Image, con
 			ImageIDs:    []string{image.ID},
 			Annotations: config.Annotations,
 			LogPath:     filepath.Join(box.LogDir, config.LogPath),
+			Cgroup:      box.CgroupParent + "/" + id,
 		},
-		Cgroup:    box.CgroupParent + "/" + id,
 		Program:   box.Program,
 		TTY:       config.Tty,
 		Stdin:     config.Stdin,
@@ -96,7 +93,7 @@ func (r *Runtime) run(ctx context.Context, box *sandbox, image images.Image, con
 	}
 	monitor, err := r.launch(c, spec)
 	if err != nil {
-		c.Exit = &cri.Exit{At: time.Now(), Code: startErrorCode, Reason: cri.ReasonStartError, Message: err.Error()}
+		c.Exit = &cri.Exit{At: time.Now(), Code: cri.StartErrorCode, Reason: cri.ReasonStartError, Message: err.Error()}
 		close(c.exited)
 		if err := errors.Join(r.save(c), r.release(c)); err != nil {
 			return cri.Container{}, errors.Join(err, r.erase(c))
@@ -229,8 +226,7 @@ func (r *Runtime) UpdateContainer(_ context.Context, id string, wanted *runtimea
 	return r.save(c)
 }
 
-// Interrupt notes that a container is about to be stopped because the node is.
-// It then ends as it would in a power cut, whatever its exit code.
+// Interrupt implements [cri.Runtime].
 func (r *Runtime) Interrupt(id string) error {
 	c, err := r.running(id)
 	if err != nil {

@@ -18,14 +18,10 @@ import (
 
 	"skiff/agent/cgroups"
 	"skiff/agent/cri"
+	"skiff/agent/logs"
 )
 
-const (
-	// maxLogBytes is the size at which conmon begins a new log file.
-	maxLogBytes   = 10 << 20
-	createTimeout = 2 * time.Minute
-	unknownCode   = 255
-)
+const createTimeout = 2 * time.Minute
 
 // monitor is a container's conmon, which ends once it has written down the
 // container's exit code. Holding it by a pidfd costs no thread, and works as
@@ -76,7 +72,7 @@ func (r *Runtime) create(c *container) (_ *monitor, err error) {
 		"--cid", c.ID, "--cuuid", c.ID, "--name", c.ID,
 		"--runtime", c.Program, "--runtime-arg", "--root="+r.stateDir(""),
 		"--bundle", bundle, "--container-pidfile", filepath.Join(bundle, "pid"), "--persist-dir", r.containerDir(c.ID),
-		"--log-path", "k8s-file:"+c.LogPath, "--log-size-max", strconv.Itoa(maxLogBytes))
+		"--log-path", "k8s-file:"+c.LogPath, "--log-size-max", strconv.Itoa(logs.PartBytes))
 	if c.TTY {
 		cmd.Args = append(cmd.Args, "--terminal")
 	}
@@ -139,7 +135,7 @@ func (r *Runtime) awaitExit(c *container, monitor *monitor) {
 
 // noteExit records how a container whose conmon is gone has ended.
 func (r *Runtime) noteExit(c *container) error {
-	exit := cri.Exit{At: time.Now(), Code: unknownCode, Reason: cri.ReasonUnknown, Message: "the node or the container's monitor stopped while it was running"}
+	exit := *cri.UnknownExit(time.Now())
 	path := filepath.Join(r.containerDir(c.ID), "exit")
 	text, _ := os.ReadFile(path) // with none, the exit is unknown
 	code, parseErr := strconv.ParseInt(string(bytes.TrimSpace(text)), 10, 32)

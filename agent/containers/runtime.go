@@ -15,7 +15,6 @@
 package containers
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
@@ -33,12 +32,14 @@ import (
 
 	"skiff/agent/cri"
 	"skiff/agent/images"
+	"skiff/internal/version"
 )
 
 // Network gives sandboxes their addresses.
 type Network interface {
 	Attach(podUID, netnsPath string, ports []*runtimeapi.PortMapping) (netip.Addr, error)
 	Detach(podUID string) error
+	Traffic(podUID string) (cri.Traffic, error)
 }
 
 // Options is what a Runtime needs.
@@ -55,6 +56,7 @@ type Options struct {
 // Runtime implements [cri.Runtime].
 type Runtime struct {
 	Options
+	info    cri.Info
 	conmon  string
 	host    func() (hostLimits, error)
 	filters seccompCache
@@ -71,11 +73,15 @@ type Runtime struct {
 func Open(options Options) (*Runtime, error) {
 	r := &Runtime{
 		Options:    options,
+		info:       cri.Info{Name: "skiff", Version: version.Release, Handlers: map[string]cri.Features{}, StrictGroups: true, MountOptions: true},
 		host:       sync.OnceValues(readHostLimits),
 		starting:   make(chan struct{}, 4*runtime.NumCPU()),
 		filters:    seccompCache{profiles: map[string]*defaultProfile{}},
 		sandboxes:  map[string]*sandbox{},
 		containers: map[string]*container{},
+	}
+	for handler := range options.Programs {
+		r.info.Handlers[handler] = cri.Features{RecursiveReadOnly: true, UserNamespaces: true}
 	}
 	var conmonErr error
 	_, programErr := exec.LookPath(options.Programs[""])
@@ -98,6 +104,9 @@ func (r *Runtime) containerDir(id string) string { return filepath.Join(r.DataDi
 func (r *Runtime) bundleDir(id string) string    { return filepath.Join(r.RunDir, "bundles", id) }
 func (r *Runtime) stateDir(id string) string     { return filepath.Join(r.RunDir, "runtime", id) }
 func (r *Runtime) sandboxDir(uid string) string  { return filepath.Join(r.RunDir, "sandboxes", uid) }
+
+// Info implements [cri.Runtime].
+func (r *Runtime) Info() cri.Info { return r.info }
 
 // PodUIDs implements [cri.Runtime].
 func (r *Runtime) PodUIDs() []string {
@@ -126,9 +135,7 @@ func (r *Runtime) Pod(uid string) cri.Pod {
 			pod.Containers = append(pod.Containers, c.Container)
 		}
 	}
-	slices.SortFunc(pod.Containers, func(a, b cri.Container) int {
-		return cmp.Or(cmp.Compare(a.Attempt, b.Attempt), a.StartedAt.Compare(b.StartedAt))
-	})
+	cri.SortContainers(pod.Containers)
 	return pod
 }
 

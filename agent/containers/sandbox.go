@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"skiff/agent/cri"
 	"skiff/agent/mounts"
+	"skiff/agent/streams"
 )
 
 // sandbox is kept as JSON until the next reboot.
@@ -213,8 +215,20 @@ func (r *Runtime) sandbox(podUID string) (*sandbox, error) {
 	return nil, errors.New("the pod has no running sandbox")
 }
 
-// DialPort implements [cri.Runtime].
-func (r *Runtime) DialPort(ctx context.Context, podUID string, port int32) (conn net.Conn, err error) {
+// ForwardPort implements [cri.Runtime].
+func (r *Runtime) ForwardPort(ctx context.Context, podUID string, port int32, stream io.ReadWriter) error {
+	conn, err := r.dialPort(ctx, podUID, port)
+	if err != nil {
+		return fmt.Errorf("failed to connect to localhost:%d inside the pod: %w", port, err)
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := streams.Splice(conn, stream, stream); !errors.Is(err, unix.ECONNRESET) {
+		return err // any error ends every connection of the client's, so a reset is not one
+	}
+	return nil
+}
+
+func (r *Runtime) dialPort(ctx context.Context, podUID string, port int32) (conn net.Conn, err error) {
 	box, err := r.sandbox(podUID)
 	if err != nil {
 		return nil, err
@@ -236,22 +250,7 @@ func (r *Runtime) DialPort(ctx context.Context, podUID string, port int32) (conn
 }
 
 // Traffic implements [cri.Runtime].
-func (r *Runtime) Traffic(podUID string) (traffic cri.Traffic, err error) {
-	box, err := r.sandbox(podUID)
-	if err != nil || box.HostNetwork {
-		return traffic, err
-	}
-	err = r.inNetwork(box, func() error {
-		link, err := netlink.LinkByName("eth0")
-		if err == nil {
-			s := link.Attrs().Statistics
-			traffic.Received = cri.LinkCounts{Bytes: s.RxBytes, Packets: s.RxPackets, Errors: s.RxErrors, Dropped: s.RxDropped}
-			traffic.Sent = cri.LinkCounts{Bytes: s.TxBytes, Packets: s.TxPackets, Errors: s.TxErrors, Dropped: s.TxDropped}
-		}
-		return err
-	})
-	return traffic, err
-}
+func (r *Runtime) Traffic(podUID string) (cri.Traffic, error) { return r.Network.Traffic(podUID) }
 
 // inNetwork does work on a thread in the sandbox's network.
 func (r *Runtime) inNetwork(box *sandbox, work func() error) error {

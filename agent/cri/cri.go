@@ -6,10 +6,11 @@
 package cri
 
 import (
+	"cmp"
 	"context"
 	"io"
-	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -19,6 +20,7 @@ import (
 // Runtime runs sandboxes and containers. A pod has one sandbox at most, so the
 // pod's UID names it. Stopping or removing what is gone succeeds.
 type Runtime interface {
+	Info() Info
 	// PodUIDs lists the pods that have a sandbox or a container, live or not.
 	PodUIDs() []string
 	Pod(uid string) Pod
@@ -34,6 +36,9 @@ type Runtime interface {
 	RunContainer(ctx context.Context, podUID string, config *runtimeapi.ContainerConfig) (Container, error)
 	// StopContainer sends the stop signal, kills after grace, and awaits the exit.
 	StopContainer(ctx context.Context, id string, grace time.Duration) error
+	// Interrupt notes that a container is about to be stopped because the node is.
+	// It then ends as it would in a power cut, whatever its exit code.
+	Interrupt(id string) error
 	// Exited returns a channel that is closed once the container is not running.
 	Exited(id string) <-chan struct{}
 	// UpdateContainer changes a running container's resources, and then sets the annotations.
@@ -48,9 +53,21 @@ type Runtime interface {
 	// Exec runs a command in a container and returns its exit code.
 	Exec(ctx context.Context, id string, command []string, streams Streams) (int, error)
 	Attach(ctx context.Context, id string, streams Streams) error
-	// DialPort connects to a TCP port on the pod's own loopback.
-	DialPort(ctx context.Context, podUID string, port int32) (net.Conn, error)
+	// ForwardPort connects a stream to a TCP port on the pod's own loopback, until the server has finished.
+	ForwardPort(ctx context.Context, podUID string, port int32, stream io.ReadWriter) error
 }
+
+// Info is what a runtime is and can do. It does not change while the agent runs.
+type Info struct {
+	Name, Version string
+	// Handlers are by name, with the default under "". A runtime need not list them.
+	Handlers map[string]Features
+	// StrictGroups is supplementalGroupsPolicy, and MountOptions is bindMountOptions.
+	StrictGroups, MountOptions bool
+}
+
+// Features are what one handler can do.
+type Features struct{ RecursiveReadOnly, UserNamespaces bool }
 
 // Pod is what a runtime holds for one pod.
 type Pod struct {
@@ -58,6 +75,13 @@ type Pod struct {
 	Sandbox Sandbox
 	// Containers are in order of attempt.
 	Containers []Container
+}
+
+// SortContainers puts runs in the order that [Pod] has them.
+func SortContainers(runs []Container) {
+	slices.SortFunc(runs, func(a, b Container) int {
+		return cmp.Or(cmp.Compare(a.Attempt, b.Attempt), a.StartedAt.Compare(b.StartedAt))
+	})
 }
 
 // Sandbox is the namespaces that a pod's containers share.
@@ -83,6 +107,7 @@ type Container struct {
 	ImageIDs    []string          `json:"imageIDs"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 	LogPath     string            `json:"logPath"`
+	Cgroup      string            `json:"cgroup"`
 	User        *User             `json:"user,omitempty"`
 	StartedAt   time.Time         `json:"startedAt"`
 	// Exit is nil while it runs.
@@ -112,6 +137,17 @@ const (
 	ReasonStartError = "StartError"
 	ReasonUnknown    = "Unknown"
 )
+
+// Exit codes that no program gave.
+const (
+	StartErrorCode = 128
+	UnknownCode    = 255
+)
+
+// UnknownExit is the end of a container of which nothing was heard.
+func UnknownExit(at time.Time) *Exit {
+	return &Exit{At: at, Code: UnknownCode, Reason: ReasonUnknown, Message: "the node or the container's monitor stopped while it was running"}
+}
 
 // Traffic is since the sandbox was made.
 type Traffic struct{ Received, Sent LinkCounts }

@@ -49,6 +49,32 @@ func Keep(path string) (stop func(), err error) {
 	return stop, err
 }
 
+// PartBytes is the size at which a log gets a new file.
+const PartBytes = 10 << 20
+
+// Rotate begins a new file for a runtime that does not do so by itself. reopen
+// must make the runtime create the log again, and let go of the full one.
+func Rotate(path string, reopen func() error) error {
+	rotating.Lock()
+	defer rotating.Unlock()
+	if err := rotate(path); err != nil {
+		return err
+	}
+	full, err := os.Stat(path)
+	if err == nil {
+		err = os.Remove(path)
+	}
+	if err != nil {
+		return err
+	}
+	err = reopen()
+	if _, missing := os.Stat(path); missing != nil {
+		return errors.Join(err, os.Link(heldPath(path), path))
+	}
+	// A change of attributes wakes those who follow the full file.
+	return errors.Join(err, os.Chmod(heldPath(path), full.Mode()), rotate(path))
+}
+
 func rotate(path string) error {
 	current, err := os.Stat(path)
 	if err != nil {

@@ -102,14 +102,13 @@ func Info() corev1.NodeSystemInfo {
 		return strings.TrimSpace(string(text))
 	}
 	info := corev1.NodeSystemInfo{
-		MachineID:               read("/etc/machine-id"),
-		SystemUUID:              read("/sys/class/dmi/id/product_uuid"),
-		BootID:                  read("/proc/sys/kernel/random/boot_id"),
-		KernelVersion:           read("/proc/sys/kernel/osrelease"),
-		ContainerRuntimeVersion: "skiff://" + version.Release,
-		KubeletVersion:          version.Kubernetes,
-		OperatingSystem:         runtime.GOOS,
-		Architecture:            runtime.GOARCH,
+		MachineID:       read("/etc/machine-id"),
+		SystemUUID:      read("/sys/class/dmi/id/product_uuid"),
+		BootID:          read("/proc/sys/kernel/random/boot_id"),
+		KernelVersion:   read("/proc/sys/kernel/osrelease"),
+		KubeletVersion:  version.Kubernetes,
+		OperatingSystem: runtime.GOOS,
+		Architecture:    runtime.GOARCH,
 	}
 	for line := range strings.Lines(read("/etc/os-release")) {
 		if name, found := strings.CutPrefix(line, "PRETTY_NAME="); found {

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"skiff/agent/cri"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/links"
 )
@@ -128,6 +129,23 @@ func (n *Network) Detach(podUID string) error {
 		n.wake()
 	}
 	return err
+}
+
+// Traffic counts what has passed a pod's link, as the pod sees it.
+func (n *Network) Traffic(podUID string) (cri.Traffic, error) {
+	name := n.leases.link(podUID)
+	if name == "" {
+		return cri.Traffic{}, errors.New("the pod has no link of its own")
+	}
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return cri.Traffic{}, fmt.Errorf("find the pod's link: %w", err)
+	}
+	s := link.Attrs().Statistics
+	return cri.Traffic{
+		Received: cri.LinkCounts{Bytes: s.TxBytes, Packets: s.TxPackets, Errors: s.TxErrors, Dropped: s.TxDropped},
+		Sent:     cri.LinkCounts{Bytes: s.RxBytes, Packets: s.RxPackets, Errors: s.RxErrors, Dropped: s.RxDropped},
+	}, nil
 }
 
 // Retain detaches every pod but these.

@@ -135,6 +135,12 @@ func (l *leases) release(podUID string) (lease, error) {
 	return held, nil
 }
 
+func (l *leases) link(podUID string) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.byPod[podUID].Link
+}
+
 // attachments are by pod UID.
 func (l *leases) attachments() map[string]netpolicy.Local {
 	l.mu.Lock()

@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/retry"
 
+	"skiff/agent/cri"
 	"skiff/agent/images"
 	"skiff/agent/machine"
 	"skiff/internal/tunnel"
@@ -44,7 +45,6 @@ type Options struct {
 	Address               netip.Addr
 	Labels                map[string]string
 	Taints                []corev1.Taint
-	RuntimeHandlers       []string
 	Capacity, Allocatable corev1.ResourceList
 	// OnReady is called once, when pods can first be scheduled here.
 	OnReady func()
@@ -66,6 +66,9 @@ type facts struct {
 	networkReady, connected      bool
 	memoryPressure, diskPressure bool
 	devices, healthyDevices      corev1.ResourceList
+	runtime                      cri.Info
+	// runtimeFault is why the runtime cannot run pods, if it cannot.
+	runtimeFault string
 }
 
 // NewReporter returns a reporter for a node that is not ready yet.
@@ -90,6 +93,12 @@ func (r *Reporter) NodeChanged(node *corev1.Node) { r.learn(func(f *facts) { f.n
 // NetworkReady tells that pods can be given addresses.
 func (r *Reporter) NetworkReady() { r.learn(func(f *facts) { f.networkReady = true }) }
 
+// SetRuntime tells what runs the containers.
+func (r *Reporter) SetRuntime(info cri.Info) { r.learn(func(f *facts) { f.runtime = info }) }
+
+// SetRuntimeFault tells why the runtime cannot run pods, or with "" that it can.
+func (r *Reporter) SetRuntimeFault(fault string) { r.learn(func(f *facts) { f.runtimeFault = fault }) }
+
 // SetPressure tells what the node is short of.
 func (r *Reporter) SetPressure(memory, disk bool) {
 	r.learn(func(f *facts) { f.memoryPressure, f.diskPressure = memory, disk })
@@ -107,7 +116,10 @@ func (r *Reporter) Register(ctx context.Context) {
 		nodes := r.Client.CoreV1().Nodes()
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Name}, Spec: corev1.NodeSpec{Taints: r.Taints}}
 		r.identify(node)
-		r.describe(&node.Status, facts{}, metav1.Now())
+		r.mu.Lock()
+		known := facts{runtime: r.facts.runtime}
+		r.mu.Unlock()
+		r.describe(&node.Status, known, metav1.Now())
 		if _, err := nodes.Create(ctx, node, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 			return err
 		}
@@ -214,12 +226,13 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 		slices.DeleteFunc(status.Addresses, func(a corev1.NodeAddress) bool {
 			return a.Type == corev1.NodeInternalIP || a.Type == corev1.NodeHostName
 		})...)
-	features := &corev1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: new(true), UserNamespaces: new(true)}
-	status.RuntimeHandlers = nil
-	for _, name := range r.RuntimeHandlers {
+	status.NodeInfo.ContainerRuntimeVersion, status.RuntimeHandlers = known.runtime.Name+"://"+known.runtime.Version, nil
+	for _, name := range slices.Sorted(maps.Keys(known.runtime.Handlers)) {
+		can := known.runtime.Handlers[name]
+		features := &corev1.NodeRuntimeHandlerFeatures{RecursiveReadOnlyMounts: &can.RecursiveReadOnly, UserNamespaces: &can.UserNamespaces}
 		status.RuntimeHandlers = append(status.RuntimeHandlers, corev1.NodeRuntimeHandler{Name: name, Features: features})
 	}
-	status.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
+	status.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: &known.runtime.StrictGroups}
 
 	set := func(kind corev1.NodeConditionType, holds bool, yes, no [2]string) {
 		condition := corev1.NodeCondition{Type: kind, Status: corev1.ConditionFalse, Reason: no[0], Message: no[1], LastHeartbeatTime: now, LastTransitionTime: now}
@@ -238,9 +251,9 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 	set(corev1.NodeDiskPressure, known.diskPressure,
 		[2]string{"KubeletHasDiskPressure", "kubelet has disk pressure"},
 		[2]string{"KubeletHasNoDiskPressure", "kubelet has no disk pressure"})
-	set(corev1.NodeReady, known.networkReady,
+	set(corev1.NodeReady, known.networkReady && known.runtimeFault == "",
 		[2]string{"KubeletReady", "kubelet is posting ready status"},
-		[2]string{"KubeletNotReady", "the pod network is not set up yet"})
+		[2]string{"KubeletNotReady", cmp.Or(known.runtimeFault, "the pod network is not set up yet")})
 }
 
 func conditionIndex(status *corev1.NodeStatus, kind corev1.NodeConditionType) int {

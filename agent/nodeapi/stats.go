@@ -156,8 +156,8 @@ func (s *Server) measure() (summary, error) {
 		pod := podStats{StartTime: running.Pod.Status.StartTime, usage: usageOf(group, measured)}
 		pod.PodRef.Name, pod.PodRef.Namespace, pod.PodRef.UID = running.Pod.Name, running.Pod.Namespace, string(running.Pod.UID)
 		for _, run := range running.Containers {
-			if measured, err := cgroups.Measure(group + "/" + run.ID); err == nil {
-				pod.Containers = append(pod.Containers, containerStats{run.Name, metav1.NewTime(run.StartedAt), usageOf(group+"/"+run.ID, measured), run})
+			if measured, err := cgroups.Measure(run.Cgroup); err == nil {
+				pod.Containers = append(pod.Containers, containerStats{run.Name, metav1.NewTime(run.StartedAt), usageOf(run.Cgroup, measured), run})
 			}
 		}
 		if traffic, err := s.Runtime.Traffic(pod.PodRef.UID); err == nil && !running.Pod.Spec.HostNetwork {

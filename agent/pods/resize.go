@@ -35,7 +35,7 @@ func (w *worker) resizeContainer(s *state, m member) error {
 	id := s.latest(m).ID
 	resources := translate.Resources(s.pod, m.Container, w.Capacity.Memory().Value())
 	if limit := resources.MemoryLimitInBytes; limit > 0 {
-		usage, err := cgroups.Measure(translate.Cgroup(s.pod) + "/" + id)
+		usage, err := cgroups.Measure(s.latest(m).Cgroup)
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"skiff/agent/containers"
 	"skiff/agent/cri"
 	"skiff/agent/mounts"
 	"skiff/agent/probes"
@@ -38,7 +37,7 @@ func farewellOf(pod *corev1.Pod, m member) farewell {
 
 // Shutdown stops every pod as for a reboot, and unmounts what they used. Their
 // files on disk stay. Once ctx ends, what still runs is killed.
-func Shutdown(ctx context.Context, runtime *containers.Runtime, dirs Dirs) error {
+func Shutdown(ctx context.Context, runtime cri.Runtime, dirs Dirs) error {
 	var pods errgroup.Group
 	for _, uid := range runtime.PodUIDs() {
 		pods.Go(func() error {
@@ -67,7 +66,7 @@ func Shutdown(ctx context.Context, runtime *containers.Runtime, dirs Dirs) error
 	return err
 }
 
-func interrupt(ctx context.Context, runtime *containers.Runtime, run cri.Container, f farewell, deadline time.Time) {
+func interrupt(ctx context.Context, runtime cri.Runtime, run cri.Container, f farewell, deadline time.Time) {
 	err := runtime.Interrupt(run.ID)
 	if f.PreStop != nil {
 		patience, cancel := context.WithDeadline(ctx, deadline)

@@ -25,6 +25,7 @@ type state struct {
 	now time.Time
 	// pod has the resources that the node has granted, which a resize may be waiting to change.
 	pod     *corev1.Pod
+	runtime cri.Info
 	sandbox cri.Sandbox
 	// runs holds each container's runs, oldest first.
 	runs map[string][]cri.Container

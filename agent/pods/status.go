@@ -18,8 +18,6 @@ import (
 )
 
 const (
-	idScheme = "skiff://"
-
 	reasonCrashLoop   = "CrashLoopBackOff"
 	reasonPullFailed  = "ErrImagePull"
 	reasonPullBackOff = "ImagePullBackOff"
@@ -101,7 +99,7 @@ func setAddresses(status *corev1.PodStatus, pod *corev1.Pod, sandbox cri.Sandbox
 func (s *state) containerStatus(m member, ending, finished bool) corev1.ContainerStatus {
 	status := corev1.ContainerStatus{Name: m.Name, Image: m.Image, Ready: m.role != initializer && m.role != ephemeral && s.ready(m)}
 	if m.role != ephemeral {
-		status.Started, status.VolumeMounts = new(s.started(m)), mountStatuses(m)
+		status.Started, status.VolumeMounts = new(s.started(m)), s.mountStatuses(m)
 	}
 	runs := s.runs[m.Name]
 	if s.launching == m.Name && s.running(m) {
@@ -116,7 +114,7 @@ func (s *state) containerStatus(m member, ending, finished bool) corev1.Containe
 		return status
 	}
 	run := &runs[len(runs)-1]
-	status.ContainerID, status.ImageID, status.RestartCount = idScheme+run.ID, run.ImageRef, run.Attempt
+	status.ContainerID, status.ImageID, status.RestartCount = s.reportedID(run), run.ImageRef, run.Attempt
 	status.Image = displayImage(run.Image)
 	if run.User != nil {
 		status.User = &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{UID: run.User.UID, GID: run.User.GID, SupplementalGroups: run.User.Groups}}
@@ -139,6 +137,8 @@ func (s *state) containerStatus(m member, ending, finished bool) corev1.Containe
 	return status
 }
 
+func (s *state) reportedID(run *cri.Container) string { return s.runtime.Name + "://" + run.ID }
+
 func displayImage(name string) string {
 	if full, err := images.Normalize(name); err == nil {
 		return full
@@ -146,10 +146,10 @@ func displayImage(name string) string {
 	return name
 }
 
-func mountStatuses(m member) (statuses []corev1.VolumeMountStatus) {
+func (s *state) mountStatuses(m member) (statuses []corev1.VolumeMountStatus) {
 	for _, mount := range m.VolumeMounts {
 		status := corev1.VolumeMountStatus{Name: mount.Name, MountPath: mount.MountPath, ReadOnly: mount.ReadOnly}
-		if translate.RecursivelyReadOnly(mount) {
+		if translate.RecursivelyReadOnly(mount, s.runtime) {
 			status.RecursiveReadOnly = new(corev1.RecursiveReadOnlyEnabled)
 		} else if mount.ReadOnly {
 			status.RecursiveReadOnly = new(corev1.RecursiveReadOnlyDisabled)
@@ -168,7 +168,7 @@ func (s *state) terminated(run *cri.Container) *corev1.ContainerStateTerminated 
 		message = strings.TrimPrefix(message+": ", ": ") + said
 	}
 	return &corev1.ContainerStateTerminated{
-		ExitCode: run.Exit.Code, Reason: run.Exit.Reason, Message: message, ContainerID: idScheme + run.ID,
+		ExitCode: run.Exit.Code, Reason: run.Exit.Reason, Message: message, ContainerID: s.reportedID(run),
 		StartedAt: wholeSeconds(run.StartedAt), FinishedAt: wholeSeconds(run.Exit.At),
 	}
 }

@@ -185,7 +185,7 @@ func (w *worker) observe() *state {
 	w.mu.Lock()
 	s := w.known
 	s.stops, s.health, s.obstacles = maps.Clone(s.stops), maps.Clone(s.health), maps.Clone(s.obstacles)
-	s.pod = w.effective()
+	s.pod, s.runtime = w.effective(), w.runtime.Info()
 	// Taken under the lock, this agrees with starting and launching.
 	held := w.runtime.Pod(w.uid)
 	w.mu.Unlock()

@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skiff/agent/cgroups"
+	"skiff/agent/cri"
 	"skiff/agent/images"
 )
 
@@ -59,12 +60,12 @@ func Container(pod *corev1.Pod, container *corev1.Container, attempt int32, imag
 }
 
 // Mount describes how a container sees the volume at hostPath.
-func Mount(mount corev1.VolumeMount, hostPath string, readOnly bool) *runtimeapi.Mount {
+func Mount(mount corev1.VolumeMount, hostPath string, readOnly bool, runtime cri.Info) *runtimeapi.Mount {
 	return &runtimeapi.Mount{
 		ContainerPath:     mount.MountPath,
 		HostPath:          hostPath,
 		Readonly:          mount.ReadOnly || readOnly,
-		RecursiveReadOnly: RecursivelyReadOnly(mount),
+		RecursiveReadOnly: RecursivelyReadOnly(mount, runtime),
 		MountOptions:      mount.BindMountOptions,
 		Propagation: map[corev1.MountPropagationMode]runtimeapi.MountPropagation{
 			corev1.MountPropagationHostToContainer: runtimeapi.MountPropagation_PROPAGATION_HOST_TO_CONTAINER,
@@ -74,8 +75,9 @@ func Mount(mount corev1.VolumeMount, hostPath string, readOnly bool) *runtimeapi
 }
 
 // RecursivelyReadOnly reports whether the mounts below this one are read-only too.
-func RecursivelyReadOnly(mount corev1.VolumeMount) bool {
-	return mount.ReadOnly && ptr.Deref(mount.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled) != corev1.RecursiveReadOnlyDisabled
+func RecursivelyReadOnly(mount corev1.VolumeMount, runtime cri.Info) bool {
+	mode := ptr.Deref(mount.RecursiveReadOnly, corev1.RecursiveReadOnlyDisabled)
+	return mount.ReadOnly && (mode == corev1.RecursiveReadOnlyEnabled || mode == corev1.RecursiveReadOnlyIfPossible && runtime.Handlers[""].RecursiveReadOnly)
 }
 
 func containerLimits(pod *corev1.Pod, container *corev1.Container) cgroups.Limits {

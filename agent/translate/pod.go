@@ -34,10 +34,12 @@ func Sandbox(pod *corev1.Pod, clusterDomain, logDir string) (*runtimeapi.PodSand
 		Metadata:     &runtimeapi.PodSandboxMetadata{Name: pod.Name, Namespace: pod.Namespace, Uid: string(pod.UID)},
 		Hostname:     hostname,
 		LogDirectory: logDir,
+		Labels:       pod.Labels,
+		Annotations:  pod.Annotations,
 		Linux: &runtimeapi.LinuxPodSandboxConfig{
 			CgroupParent:    Cgroup(pod),
 			Sysctls:         map[string]string{},
-			SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: namespaces(pod)},
+			SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{NamespaceOptions: namespaces(pod), Privileged: anyPrivileged(pod)},
 		},
 	}
 	for _, setting := range podSecurity(pod).Sysctls {
@@ -52,6 +54,12 @@ func Sandbox(pod *corev1.Pod, clusterDomain, logDir string) (*runtimeapi.PodSand
 		})
 	}
 	return config, nil
+}
+
+func anyPrivileged(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return c.SecurityContext != nil && ptr.Deref(c.SecurityContext.Privileged, false)
+	})
 }
 
 // Cgroup is the path of the pod's control group.
