@@ -33,13 +33,14 @@ func Read(path string, setters Setters) error {
 	if len(text) > largest {
 		return fmt.Errorf("%s is larger than 1 MiB, the limit for a configuration file", path)
 	}
-	if err := parse(text, setters); err != nil {
+	if err := Parse(text, setters); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }
 
-func parse(text []byte, setters Setters) error {
+// Parse is Read for text that is at hand.
+func Parse(text []byte, setters Setters) error {
 	decoder, seen := yaml.NewDecoder(bytes.NewReader(text)), false
 	for {
 		var document yaml.Node
@@ -74,7 +75,9 @@ func set(mapping *yaml.Node, setters Setters) error {
 		if !known {
 			return fmt.Errorf("line %d: unknown key %q; the keys are %s", value.Line, key, strings.Join(slices.Sorted(maps.Keys(setters)), ", "))
 		}
-		if err := setter(&value); err != nil {
+		if err := setter(&value); err != nil && strings.HasPrefix(err.Error(), "line ") {
+			return err // from a key within, which names its own line
+		} else if err != nil {
 			return fmt.Errorf("line %d: %s: %w", value.Line, key, err)
 		}
 	}
@@ -90,5 +93,15 @@ func Text(set func(string) error) func(*yaml.Node) error {
 			return errors.New("expected a single value")
 		}
 		return set(text)
+	}
+}
+
+// Mapping makes a setter for a key that has keys of its own.
+func Mapping(setters Setters) func(*yaml.Node) error {
+	return func(value *yaml.Node) error {
+		if value.Decode(&map[string]yaml.Node{}) != nil {
+			return errors.New("expected lines of the form key: value, with each key once")
+		}
+		return set(value, setters)
 	}
 }
