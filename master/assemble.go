@@ -25,6 +25,7 @@ import (
 	"skiff/master/controllers/statefulsets"
 	"skiff/master/custom"
 	"skiff/master/etcd"
+	"skiff/master/join"
 	"skiff/master/kinds"
 	"skiff/master/openapi"
 	"skiff/master/reach"
@@ -83,6 +84,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		autoscalers.Start(ctx, h, api.Loopback, aggregator.GroupVersions)
 		endpoints.Start(ctx, h)
 		garbage.Start(ctx, h)
+		join.ExpireTokens(ctx, h)
 		policies.Start(ctx, h)
 	}
 	if config.runs(Scheduler) {

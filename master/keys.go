@@ -81,6 +81,8 @@ func (k *keys) issueOwn(config Config, listening netip.AddrPort) error {
 		return err
 	}
 	k.serving, servingErr = serving.TLS()
+	// A joining machine knows only the authority's digest.
+	k.serving.Certificate = append(k.serving.Certificate, k.authority.Certificate().Raw)
 	k.forKubelets, clientErr = client.TLS()
 	return errors.Join(servingErr, clientErr)
 }

@@ -23,6 +23,7 @@ import (
 	"skiff/internal/datadir"
 	"skiff/master/auth"
 	"skiff/master/etcd"
+	"skiff/master/join"
 	"skiff/master/store"
 )
 
@@ -127,7 +128,8 @@ func serve(ctx context.Context, config *Config, member *etcd.Member, secretsKey 
 	if err != nil {
 		return err
 	}
-	server := newHTTPServer(ctx, api, k)
+	gate := &join.Gate{API: api, Registry: api.Registry, Authority: k.authority, PodRange: config.PodRange, ServiceRange: config.ServiceRange}
+	server := newHTTPServer(ctx, gate, k)
 	go func() { fail(server.ServeTLS(listener, "", "")) }()
 	slog.Info("serving", "address", advertised)
 	if config.Ready != nil {

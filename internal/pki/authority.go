@@ -3,6 +3,7 @@
 package pki
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -43,9 +44,22 @@ func OpenProxyAuthority(masterDataDir string) (*Authority, error) {
 	return open(masterDataDir, "proxy-ca")
 }
 
+// AuthorityFile is where OpenAuthority looks.
+func AuthorityFile(masterDataDir string) string { return fileOf(masterDataDir, "ca") }
+
+// OpenAuthorityFile is OpenAuthority for one that no master has yet.
+func OpenAuthorityFile(path string) (*Authority, error) { return openFile(path, "ca") }
+
+// One file holds both halves, so that a crash cannot leave just one.
+func fileOf(masterDataDir, name string) string {
+	return filepath.Join(masterDataDir, "pki", name+".pem")
+}
+
 func open(masterDataDir, name string) (*Authority, error) {
-	// One file holds both halves, so that a crash cannot leave just one.
-	path := filepath.Join(masterDataDir, "pki", name+".pem")
+	return openFile(fileOf(masterDataDir, name), name)
+}
+
+func openFile(path, name string) (*Authority, error) {
 	bundle, err := datadir.ReadOrCreate(path, func() ([]byte, error) {
 		template := &x509.Certificate{
 			Subject:               pkix.Name{CommonName: "skiff-" + name},
@@ -66,6 +80,9 @@ func open(masterDataDir, name string) (*Authority, error) {
 	return &Authority{pair}, nil
 }
 
+// Certificate is shared, and must not be changed.
+func (a *Authority) Certificate() *x509.Certificate { return a.pair.Leaf }
+
 // CertificatePEM is what clients trust.
 func (a *Authority) CertificatePEM() []byte { return encodeCertificate(a.pair.Leaf.Raw) }
 
@@ -78,11 +95,23 @@ func (a *Authority) Pool() *x509.CertPool {
 
 // IssueClient makes a new key and a client certificate for it.
 func (a *Authority) IssueClient(id Identity) (Credential, error) {
-	return sign(&x509.Certificate{
+	return sign(clientTemplate(id), leafLifetime, a)
+}
+
+// CertifyClient makes a client certificate for a key that its holder keeps. The
+// subject's serial number says which holder of that name it is.
+func (a *Authority) CertifyClient(id Identity, serial string, key crypto.PublicKey) ([]byte, error) {
+	template := clientTemplate(id)
+	template.Subject.SerialNumber = serial
+	return certify(template, leafLifetime, key, a.pair)
+}
+
+func clientTemplate(id Identity) *x509.Certificate {
+	return &x509.Certificate{
 		Subject:     pkix.Name{CommonName: id.User, Organization: id.Groups},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, leafLifetime, a)
+	}
 }
 
 // IssueServer makes a new key and a serving certificate for the host names and addresses.
@@ -125,13 +154,18 @@ func sign(template *x509.Certificate, lifetime time.Duration, issuer *Authority)
 	if issuer != nil {
 		signer = issuer.pair
 	}
+	certificate, err := certify(template, lifetime, key.Public(), signer)
+	return Credential{certificate, keyPEM}, err
+}
+
+func certify(template *x509.Certificate, lifetime time.Duration, key crypto.PublicKey, signer tls.Certificate) ([]byte, error) {
 	now := time.Now()
 	template.NotBefore, template.NotAfter = now.Add(-clockSkew), now.Add(lifetime)
-	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)
+	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key, signer.PrivateKey)
 	if err != nil {
-		return Credential{}, fmt.Errorf("sign certificate for %s: %w", template.Subject.CommonName, err)
+		return nil, fmt.Errorf("sign certificate for %s: %w", template.Subject.CommonName, err)
 	}
-	return Credential{encodeCertificate(der), keyPEM}, nil
+	return encodeCertificate(der), nil
 }
 
 func encodeCertificate(der []byte) []byte {

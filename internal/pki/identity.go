@@ -29,10 +29,15 @@ func (a *Authority) Kubeconfig(name, server string, id Identity) (clientcmdapi.C
 	if err != nil {
 		return clientcmdapi.Config{}, err
 	}
+	return credential.Kubeconfig(name, server, a.CertificatePEM()), nil
+}
+
+// Kubeconfig wraps the credential, for a server that the authority vouches for.
+func (c Credential) Kubeconfig(name, server string, authorityPEM []byte) clientcmdapi.Config {
 	config := clientcmdapi.NewConfig()
-	config.Clusters[name] = &clientcmdapi.Cluster{Server: server, CertificateAuthorityData: a.CertificatePEM()}
-	config.AuthInfos[name] = &clientcmdapi.AuthInfo{ClientCertificateData: credential.Certificate, ClientKeyData: credential.Key}
+	config.Clusters[name] = &clientcmdapi.Cluster{Server: server, CertificateAuthorityData: authorityPEM}
+	config.AuthInfos[name] = &clientcmdapi.AuthInfo{ClientCertificateData: c.Certificate, ClientKeyData: c.Key}
 	config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name}
 	config.CurrentContext = name
-	return *config, nil
+	return *config
 }
