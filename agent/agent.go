@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -57,15 +60,24 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	run := func(part func()) { parts.Go(func() error { part(); return nil }) }
 	parts.Go(func() error { return a.network.Run(ctx) })
-	parts.Go(func() error { return a.devices.Run(ctx, a.pods.RoomFreed) })
+	parts.Go(func() error { return a.devices.Run(ctx, a.pods.DevicesChanged) })
 	parts.Go(func() error {
 		if !await(ctx, a.pods.Synced()) || !await(ctx, a.network.Ready()) {
 			return nil
 		}
 		return a.static.Run(ctx)
 	})
+	if config.Port != 0 {
+		// Pods matter more than their metrics, so a port that is taken does not stop the agent.
+		if listener, err := net.Listen("tcp", ":"+strconv.Itoa(config.Port)); err != nil {
+			slog.Warn("metrics tools cannot reach this node; set kubelet-port", "error", err)
+		} else {
+			a.node.Port = int32(config.Port)
+			parts.Go(func() error { return a.api.ServeTools(ctx, listener, master, config.NodeAddress) })
+		}
+	}
 	run(a.pods.Run)
-	run(func() { a.pods.RelievePressure(func(p pods.Pressure) { a.node.SetPressure(p.Memory, p.Disk) }) })
+	run(func() { a.pods.RelievePressure(func(p pods.Pressure) { a.node.SetPressure(p.Memory, p.Disk, p.PIDs) }) })
 	run(func() {
 		if await(ctx, a.network.Ready()) {
 			a.node.NetworkReady()
@@ -131,7 +143,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err != nil {
 		return nil, err
 	}
-	tree, err := cgroups.NewTree(allocatable.Cpu().MilliValue(), allocatable.Memory().Value(), int64(config.PodMaxPIDs))
+	tree, err := cgroups.NewTree(allocatable.Cpu().MilliValue(), machine.PodMemory(allocatable), int64(config.PodMaxPIDs))
 	if err != nil {
 		return nil, err
 	}

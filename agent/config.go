@@ -39,6 +39,8 @@ type Config struct {
 	NodeName string
 	// NodeAddress defaults to the address that reaches the master.
 	NodeAddress netip.Addr
+	// Port is where metrics tools reach the node API. With zero, they cannot.
+	Port int
 	// DataDir defaults to DefaultDataDir.
 	DataDir string
 	// Runtime is the OCI runtime program, crun by default.

@@ -121,6 +121,14 @@ func agentSettings(config *agent.Config) []setting {
 			set: parsed(&config.NodeAddress, parseAddress)},
 		{name: "data-dir", usage: "keep images and pods in `DIR`", fallback: agent.DefaultDataDir, set: verbatim(&config.DataDir)},
 		{name: "runtime", usage: "the OCI runtime `PROGRAM`", fallback: "crun", set: verbatim(&config.Runtime)},
+		{name: "kubelet-port", usage: "serve metrics tools on `PORT`, or with 0 on none", fallback: "10250",
+			set: func(text string) error {
+				port, err := strconv.ParseUint(text, 10, 16)
+				if config.Port = int(port); err != nil {
+					return fmt.Errorf("%q is not a port", text)
+				}
+				return nil
+			}},
 		{name: "max-pods", usage: "run at most `N` pods", fallback: "250", set: parsed(&config.MaxPods, provision.ParseCount)},
 		{name: "labels", usage: "label the node with `KEY=VALUE`", many: true,
 			set: pairs(func(key, value string) error { config.Labels[key] = value; return checkLabel(key, value) })},

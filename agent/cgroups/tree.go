@@ -26,6 +26,8 @@ type Limits struct {
 	RequestedMilliCPU int64
 	MilliCPU          int64
 	MemoryBytes       int64
+	// HugePages is in bytes, by sizes such as 2MB. Here zero allows none.
+	HugePages map[string]uint64
 }
 
 // Shares is the CPU weight, in cgroup v1's units.
@@ -115,17 +117,14 @@ func (t *Tree) weighBurstable() error {
 	return create(burstable, Limits{RequestedMilliCPU: sum}, 0)
 }
 
-// LiftLimits takes a group's CPU and memory limits away.
-func LiftLimits(group string) error {
-	const unlimited = -1
-	return set(group, &cgroups.Resources{SkipDevices: true, Memory: unlimited, CpuQuota: unlimited, CpuPeriod: CPUPeriod})
-}
-
 func create(group string, limits Limits, maxPIDs int64) error {
 	resources := &cgroups.Resources{SkipDevices: true, Memory: limits.MemoryBytes, CpuShares: uint64(limits.Shares())}
 	resources.CpuWeight = cgroups.ConvertCPUSharesToCgroupV2Value(resources.CpuShares)
 	if quota := limits.Quota(); quota > 0 {
 		resources.CpuQuota, resources.CpuPeriod = quota, CPUPeriod
+	}
+	for size, limit := range limits.HugePages {
+		resources.HugetlbLimit = append(resources.HugetlbLimit, &cgroups.HugepageLimit{Pagesize: size, Limit: limit})
 	}
 	if maxPIDs > 0 {
 		resources.PidsLimit = &maxPIDs

@@ -147,6 +147,9 @@ func resources(wanted *runtimeapi.LinuxContainerResources, swapAccounted bool) *
 			limits.Memory.Swap = &memory // memory and swap together, so no swap
 		}
 	}
+	for _, huge := range wanted.GetHugepageLimits() {
+		limits.HugepageLimits = append(limits.HugepageLimits, specs.LinuxHugepageLimit{Pagesize: huge.PageSize, Limit: huge.Limit})
+	}
 	if cgroups.Unified() {
 		limits.Unified = maps.Clone(wanted.GetUnified())
 	}

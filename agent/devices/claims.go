@@ -217,3 +217,41 @@ func (m *Manager) Release(podUID string) error {
 	defer m.claiming.Unlock()
 	return m.save(ledger{m.ledger.Resources, slices.DeleteFunc(slices.Clone(m.ledger.Claims), its)})
 }
+
+// Manages reports whether a resource has, or has had, a plugin.
+func (m *Manager) Manages(name corev1.ResourceName) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Contains(m.ledger.Resources, name)
+}
+
+// Health tells how a pod's devices are, by container name.
+func (m *Manager) Health(podUID string) map[string][]corev1.ResourceStatus {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	all := map[string][]corev1.ResourceStatus{}
+	for _, c := range m.ledger.Claims {
+		if c.PodUID != podUID {
+			continue
+		}
+		status := corev1.ResourceStatus{Name: c.Resource}
+		for _, id := range c.IDs {
+			status.Resources = append(status.Resources, corev1.ResourceHealth{ResourceID: corev1.ResourceID(id), Health: m.plugins[c.Resource].healthOf(id)})
+		}
+		all[c.Container] = append(all[c.Container], status)
+	}
+	return all
+}
+
+func (p *plugin) healthOf(id string) corev1.ResourceHealthStatus {
+	if p != nil {
+		for _, device := range p.devices {
+			if device.ID == id && device.Health == pluginapi.Healthy {
+				return corev1.ResourceHealthStatusHealthy
+			} else if device.ID == id {
+				return corev1.ResourceHealthStatusUnhealthy
+			}
+		}
+	}
+	return corev1.ResourceHealthStatusUnknown
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"runtime"
@@ -17,30 +18,11 @@ import (
 	"skiff/internal/version"
 )
 
-// MemoryReserve is the memory, in bytes, that pods may not take.
-const MemoryReserve = 100 << 20
-
 // largestDiskReserve keeps a large disk from counting as full with much left.
 const largestDiskReserve = 2 << 30
 
-// Memory is in bytes. Available counts the cache that the kernel can give up.
-type Memory struct{ Total, Available, Free int64 }
-
-// ReadMemory measures the machine's memory.
-func ReadMemory() (memory Memory, err error) {
-	text, err := os.ReadFile("/proc/meminfo")
-	fields := map[string]*int64{"MemTotal": &memory.Total, "MemAvailable": &memory.Available, "MemFree": &memory.Free}
-	for line := range strings.Lines(string(text)) {
-		if name, value, _ := strings.Cut(line, ":"); fields[name] != nil && err == nil {
-			_, err = fmt.Sscan(value, fields[name])
-			*fields[name] <<= 10
-		}
-	}
-	return memory, err
-}
-
-// Disk is in bytes.
-type Disk struct{ Total, Available int64 }
+// Disk is in bytes, and in files.
+type Disk struct{ Total, Available, Inodes, FreeInodes int64 }
 
 // Reserve is the space that pods may not take.
 func (d Disk) Reserve() int64 { return min(d.Total/10, largestDiskReserve) }
@@ -51,19 +33,42 @@ func ReadDisk(path string) (Disk, error) {
 	if err := unix.Statfs(path, &stat); err != nil {
 		return Disk{}, fmt.Errorf("measure %s: %w", path, err)
 	}
-	return Disk{Total: int64(stat.Blocks) * stat.Frsize, Available: int64(stat.Bavail) * stat.Frsize}, nil
+	return Disk{Total: int64(stat.Blocks) * stat.Frsize, Available: int64(stat.Bavail) * stat.Frsize, Inodes: int64(stat.Files), FreeInodes: int64(stat.Ffree)}, nil
 }
 
 // CPUNanoseconds is the time that all processors have been busy since the boot.
 func CPUNanoseconds() (int64, error) {
 	const tick = 10_000_000
-	text, err := os.ReadFile("/proc/stat")
-	if err != nil {
-		return 0, err
-	}
 	var user, nice, system, idle, waiting, interrupts, deferred int64
-	_, err = fmt.Sscanf(string(text), "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &deferred)
+	err := scan("/proc/stat", "cpu %d %d %d %d %d %d %d", &user, &nice, &system, &idle, &waiting, &interrupts, &deferred)
 	return (user + nice + system + interrupts + deferred) * tick, err
+}
+
+// Tasks counts processes and threads.
+type Tasks struct{ Running, Limit int64 }
+
+// Short reports whether few more can be made. Pods alone stop at nine tenths.
+func (t Tasks) Short() bool { return t.Running > t.Limit/20*19 }
+
+// ReadTasks counts the machine's tasks.
+func ReadTasks() (tasks Tasks, err error) {
+	var load string
+	var runnable, pids, threads int64
+	err = errors.Join(scan("/proc/loadavg", "%s %s %s %d/%d", &load, &load, &load, &runnable, &tasks.Running),
+		scan("/proc/sys/kernel/pid_max", "%d", &pids), scan("/proc/sys/kernel/threads-max", "%d", &threads))
+	tasks.Limit = min(pids, threads)
+	return tasks, err
+}
+
+func scan(path, format string, into ...any) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if _, err := fmt.Sscanf(string(text), format, into...); err != nil {
+		return fmt.Errorf("read %s: %w", path, err)
+	}
+	return nil
 }
 
 // Resources is what the machine has, and how much of that pods may ask for.
@@ -84,7 +89,16 @@ func Resources(dataDir string, maxPods int, reserved corev1.ResourceList) (capac
 			corev1.ResourceEphemeralStorage: *resource.NewQuantity(disk, resource.BinarySI),
 		}
 	}
-	allocatable = list(memory.Total-MemoryReserve, disk.Total-disk.Reserve())
+	hugePages, hugeBytes, err := readHugePages()
+	if err != nil {
+		return nil, nil, err
+	}
+	capacity, allocatable = list(memory.Total, disk.Total), list(memory.Total-MemoryReserve-hugeBytes, disk.Total-disk.Reserve())
+	if allocatable.Memory().Sign() <= 0 {
+		return nil, nil, fmt.Errorf("this machine has %s of memory, which leaves none for pods", capacity.Memory())
+	}
+	maps.Copy(capacity, hugePages)
+	maps.Copy(allocatable, hugePages.DeepCopy())
 	for name, amount := range reserved {
 		left := allocatable[name]
 		if left.Sub(amount); left.Sign() <= 0 || amount.Sign() < 0 {
@@ -92,7 +106,7 @@ func Resources(dataDir string, maxPods int, reserved corev1.ResourceList) (capac
 		}
 		allocatable[name] = left
 	}
-	return list(memory.Total, disk.Total), allocatable, nil
+	return capacity, allocatable, nil
 }
 
 // Info describes the machine. What it does not tell is left empty.

@@ -38,11 +38,13 @@ const (
 
 // Options describes the node.
 type Options struct {
-	Client                kubernetes.Interface
-	Events                record.EventRecorder
-	Images                *images.Store
-	Name                  string
-	Address               netip.Addr
+	Client  kubernetes.Interface
+	Events  record.EventRecorder
+	Images  *images.Store
+	Name    string
+	Address netip.Addr
+	// Port is where tools reach the node API, or zero.
+	Port                  int32
 	Labels                map[string]string
 	Taints                []corev1.Taint
 	Capacity, Allocatable corev1.ResourceList
@@ -62,11 +64,11 @@ type Reporter struct {
 
 type facts struct {
 	// node is the last that was heard of the Node, or nil.
-	node                         *corev1.Node
-	networkReady, connected      bool
-	memoryPressure, diskPressure bool
-	devices, healthyDevices      corev1.ResourceList
-	runtime                      cri.Info
+	node                                      *corev1.Node
+	networkReady, connected                   bool
+	memoryPressure, diskPressure, pidPressure bool
+	devices, healthyDevices                   corev1.ResourceList
+	runtime                                   cri.Info
 	// runtimeFault is why the runtime cannot run pods, if it cannot.
 	runtimeFault string
 }
@@ -100,8 +102,8 @@ func (r *Reporter) SetRuntime(info cri.Info) { r.learn(func(f *facts) { f.runtim
 func (r *Reporter) SetRuntimeFault(fault string) { r.learn(func(f *facts) { f.runtimeFault = fault }) }
 
 // SetPressure tells what the node is short of.
-func (r *Reporter) SetPressure(memory, disk bool) {
-	r.learn(func(f *facts) { f.memoryPressure, f.diskPressure = memory, disk })
+func (r *Reporter) SetPressure(memory, disk, pids bool) {
+	r.learn(func(f *facts) { f.memoryPressure, f.diskPressure, f.pidPressure = memory, disk, pids })
 }
 
 // SetDevices tells what device plugins offer.
@@ -233,6 +235,8 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 		status.RuntimeHandlers = append(status.RuntimeHandlers, corev1.NodeRuntimeHandler{Name: name, Features: features})
 	}
 	status.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: &known.runtime.StrictGroups}
+	status.DeclaredFeatures = []string{"InPlacePodLevelResourcesVerticalScaling", "RestartAllContainersOnContainerExits"}
+	status.DaemonEndpoints.KubeletEndpoint.Port = r.Port
 
 	set := func(kind corev1.NodeConditionType, holds bool, yes, no [2]string) {
 		condition := corev1.NodeCondition{Type: kind, Status: corev1.ConditionFalse, Reason: no[0], Message: no[1], LastHeartbeatTime: now, LastTransitionTime: now}
@@ -251,6 +255,9 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 	set(corev1.NodeDiskPressure, known.diskPressure,
 		[2]string{"KubeletHasDiskPressure", "kubelet has disk pressure"},
 		[2]string{"KubeletHasNoDiskPressure", "kubelet has no disk pressure"})
+	set(corev1.NodePIDPressure, known.pidPressure,
+		[2]string{"KubeletHasInsufficientPID", "kubelet has insufficient PID available"},
+		[2]string{"KubeletHasSufficientPID", "kubelet has sufficient PID available"})
 	set(corev1.NodeReady, known.networkReady && known.runtimeFault == "",
 		[2]string{"KubeletReady", "kubelet is posting ready status"},
 		[2]string{"KubeletNotReady", cmp.Or(known.runtimeFault, "the pod network is not set up yet")})

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"skiff/agent/cri"
@@ -16,11 +17,15 @@ const nano = 1e-9
 // exposition is samples in Prometheus' text format, by family.
 type exposition map[string][]string
 
-func (e exposition) add(name, labels string, value float64, from usage) {
+func (e exposition) put(name, labels, value string) {
 	if labels != "" {
 		labels = "{" + labels + "}"
 	}
-	e[name] = append(e[name], fmt.Sprintf("%s%s %g %d\n", name, labels, value, from.CPU.Time.UnixMilli()))
+	e[name] = append(e[name], name+labels+" "+value+"\n")
+}
+
+func (e exposition) add(name, labels string, value float64, from usage) {
+	e.put(name, labels, fmt.Sprintf("%g %d", value, from.CPU.Time.UnixMilli()))
 }
 
 func (e exposition) send(w http.ResponseWriter) error {
@@ -49,6 +54,30 @@ func (p podStats) labels() string {
 	return fmt.Sprintf("namespace=%q,pod=%q", p.PodRef.Namespace, p.PodRef.Name)
 }
 
+// ownMetrics is what dashboards find their nodes by, and count pods with.
+func (s *Server) ownMetrics(w http.ResponseWriter, _ *http.Request) error {
+	running, containers := s.Pods.Running(), 0
+	for _, pod := range running {
+		containers += len(pod.Containers)
+	}
+	e := exposition{}
+	e.put("kubelet_node_name", fmt.Sprintf("node=%q", s.NodeName), "1")
+	e.put("kubelet_running_pods", "", strconv.Itoa(len(running)))
+	e.put("kubelet_running_containers", `container_state="running"`, strconv.Itoa(containers))
+	return e.send(w)
+}
+
+func (s *Server) probeMetrics(w http.ResponseWriter, _ *http.Request) error {
+	e, words := exposition{}, map[bool]string{true: "successful", false: "failed"}
+	for _, running := range s.Pods.Running() {
+		for result, count := range running.Probes() {
+			e.put("prober_probe_total", fmt.Sprintf("container=%q,namespace=%q,pod=%q,pod_uid=%q,probe_type=%q,result=%q",
+				result.Container, running.Pod.Namespace, running.Pod.Name, running.Pod.UID, result.Kind, words[result.Passed]), strconv.Itoa(count))
+		}
+	}
+	return e.send(w)
+}
+
 // resourceMetrics is what metrics-server reads.
 func (s *Server) resourceMetrics(w http.ResponseWriter, _ *http.Request) error {
 	all, err := s.measure()
@@ -74,6 +103,7 @@ func (s *Server) containerMetrics(w http.ResponseWriter, _ *http.Request) error 
 	if err != nil {
 		return err
 	}
+	s.addDisks(&all)
 	e, node := exposition{}, all.Node.usage
 	e.add("machine_cpu_cores", "", float64(runtime.NumCPU()), node)
 	e.add("machine_memory_bytes", "", float64(node.Memory.WorkingSetBytes+node.Memory.AvailableBytes), node)
@@ -88,6 +118,8 @@ func (s *Server) containerMetrics(w http.ResponseWriter, _ *http.Request) error 
 		for _, container := range pod.Containers {
 			labels := fmt.Sprintf("container=%q,id=%q,image=%q,name=%q,%s", container.Name, container.group, container.run.Image, container.run.ID, pod.labels())
 			e.addGroup(labels, container.usage)
+			e.add("container_fs_usage_bytes", labels, float64(container.Rootfs.UsedBytes), container.usage)
+			e.add("container_fs_limit_bytes", labels, float64(container.Rootfs.CapacityBytes), container.usage)
 			e.addStart(labels, container)
 		}
 	}

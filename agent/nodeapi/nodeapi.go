@@ -1,8 +1,9 @@
 // Package nodeapi serves the kubelet's HTTP API: logs, exec, attach,
 // port-forward and statistics, and Skiff's own image store and CONNECT.
 //
-// It checks no credentials, because it listens only on the tunnel, whose other
-// end is a master that has authorized each request.
+// [Server.Serve] checks no credentials, because it listens on the tunnel, whose
+// other end is a master that has authorized each request. [Server.ServeTools]
+// listens on the node's network. It checks each caller, and only reads.
 package nodeapi
 
 import (
@@ -35,26 +36,52 @@ type Server struct {
 	Images  *images.Store
 
 	rates rates
+	walks walks
 }
 
-// Serve answers requests until the listener fails.
+type handler func(http.ResponseWriter, *http.Request) error
+
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { explain(w, h(w, r)) }
+
+// report is a part of the API that only reads.
+type report struct {
+	handler
+	// subresources of the Node, any one of which gives the right to it.
+	subresources []string
+}
+
+// reports are by path.
+func (s *Server) reports() map[string]report {
+	metrics, podList := []string{"metrics"}, report{s.listPods, []string{"pods", "proxy"}}
+	return map[string]report{
+		"/healthz":           {func(w http.ResponseWriter, _ *http.Request) error { return write(w, "ok") }, []string{"healthz", "proxy"}},
+		"/pods":              podList,
+		"/pods/{$}":          podList,
+		"/stats/summary":     {s.summary, []string{"stats"}},
+		"/stats/summary/{$}": {s.summary, []string{"stats"}},
+		"/metrics":           {s.ownMetrics, metrics},
+		"/metrics/probes":    {s.probeMetrics, metrics},
+		"/metrics/resource":  {s.resourceMetrics, metrics},
+		"/metrics/cadvisor":  {s.containerMetrics, metrics},
+
+		"/containerLogs/{namespace}/{pod}/{container}": {s.logs, []string{"proxy"}},
+	}
+}
+
+// Serve answers a master's requests until the tunnel fails.
 func (s *Server) Serve(listener net.Listener) error {
 	mux := http.NewServeMux()
-	for pattern, handler := range map[string]func(http.ResponseWriter, *http.Request) error{
-		"GET /healthz": func(w http.ResponseWriter, _ *http.Request) error { return write(w, "ok") },
-		"GET /pods":    s.listPods,
-		"GET /pods/":   s.listPods,
-		"GET /containerLogs/{namespace}/{pod}/{container}": s.logs,
-		"/exec/{namespace}/{pod}/{container}":              s.exec,
-		"/attach/{namespace}/{pod}/{container}":            s.attach,
-		"/portForward/{namespace}/{pod}":                   s.portForward,
-		"GET /stats/summary":                               s.summary,
-		"GET /metrics/resource":                            s.resourceMetrics,
-		"GET /metrics/cadvisor":                            s.containerMetrics,
-		"GET " + tunnel.ImagesPath:                         s.listImages,
-		"POST " + tunnel.ImagesPath:                        s.loadImages,
+	for path, report := range s.reports() {
+		mux.Handle("GET "+path, report)
+	}
+	for pattern, handler := range map[string]handler{
+		"/exec/{namespace}/{pod}/{container}":   s.exec,
+		"/attach/{namespace}/{pod}/{container}": s.attach,
+		"/portForward/{namespace}/{pod}":        s.portForward,
+		"GET " + tunnel.ImagesPath:              s.listImages,
+		"POST " + tunnel.ImagesPath:             s.loadImages,
 	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { explain(w, handler(w, r)) })
+		mux.Handle(pattern, handler)
 	}
 	server := &http.Server{
 		ReadHeaderTimeout: time.Minute,

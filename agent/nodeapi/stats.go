@@ -3,6 +3,7 @@ package nodeapi
 import (
 	"errors"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"skiff/agent/cgroups"
 	"skiff/agent/cri"
 	"skiff/agent/machine"
+	"skiff/agent/pods"
 	"skiff/agent/translate"
 )
 
@@ -24,7 +26,15 @@ type summary struct {
 type nodeStats struct {
 	NodeName string `json:"nodeName"`
 	usage
-	Fs diskStats `json:"fs"`
+	Fs      diskStats `json:"fs"`
+	Runtime struct {
+		ImageFs diskStats `json:"imageFs"`
+	} `json:"runtime"`
+	Rlimit struct {
+		Time    metav1.Time `json:"time"`
+		MaxPID  int64       `json:"maxpid"`
+		Current int64       `json:"curproc"`
+	} `json:"rlimit"`
 }
 
 type podStats struct {
@@ -37,12 +47,18 @@ type podStats struct {
 	StartTime  *metav1.Time     `json:"startTime"`
 	Containers []containerStats `json:"containers"`
 	usage
+	Volumes          []volumeStats `json:"volume,omitempty"`
+	EphemeralStorage *diskStats    `json:"ephemeral-storage,omitempty"`
+
+	running pods.Running
 }
 
 type containerStats struct {
 	Name      string      `json:"name"`
 	StartTime metav1.Time `json:"startTime"`
 	usage
+	Rootfs *diskStats `json:"rootfs,omitempty"`
+	Logs   *diskStats `json:"logs,omitempty"`
 
 	run cri.Container
 }
@@ -74,13 +90,6 @@ type networkStats struct {
 	traffic cri.Traffic
 }
 
-type diskStats struct {
-	Time           metav1.Time `json:"time"`
-	AvailableBytes int64       `json:"availableBytes"`
-	CapacityBytes  int64       `json:"capacityBytes"`
-	UsedBytes      int64       `json:"usedBytes"`
-}
-
 const (
 	// A rate is taken over the time since an earlier request, if that is between these.
 	shortestWindow, longestWindow = 250 * time.Millisecond, 2 * time.Minute
@@ -88,8 +97,10 @@ const (
 
 // rates turns CPU times into rates without measuring while nobody asks.
 type rates struct {
-	mu   sync.Mutex
-	last summary
+	mu sync.Mutex
+	at time.Time
+	// counters are the CPU times at that moment.
+	counters map[string]int64
 }
 
 // each visits every measurement, with a key that lasts as long as its counter.
@@ -105,28 +116,41 @@ func (s *summary) each(visit func(key string, u *usage)) {
 	}
 }
 
-func (s *Server) summary(w http.ResponseWriter, _ *http.Request) (err error) {
-	s.rates.mu.Lock()
-	defer s.rates.mu.Unlock()
-	before := s.rates.last
-	if time.Since(before.Node.CPU.Time.Time) > longestWindow {
-		if before, err = s.measure(); err != nil {
-			return err
-		}
-	}
-	time.Sleep(time.Until(before.Node.CPU.Time.Add(shortestWindow)))
-	now, err := s.measure()
+func (s *Server) summary(w http.ResponseWriter, r *http.Request) error {
+	all, err := s.measureRates()
 	if err != nil {
 		return err
 	}
-	earlier := map[string]int64{}
-	before.each(func(key string, u *usage) { earlier[key] = u.CPU.UsageCoreNanoSeconds })
-	window := now.Node.CPU.Time.Sub(before.Node.CPU.Time.Time).Seconds()
+	if brief, _ := strconv.ParseBool(r.URL.Query().Get("only_cpu_and_memory")); !brief { // it is usually absent
+		s.addDisks(&all)
+	}
+	return writeJSON(w, all)
+}
+
+func (s *Server) measureRates() (now summary, err error) {
+	s.rates.mu.Lock()
+	defer s.rates.mu.Unlock()
+	if time.Since(s.rates.at) > longestWindow {
+		if now, err = s.measure(); err != nil {
+			return now, err
+		}
+		s.rates.note(&now)
+	}
+	time.Sleep(time.Until(s.rates.at.Add(shortestWindow)))
+	if now, err = s.measure(); err != nil {
+		return now, err
+	}
+	window := now.Node.CPU.Time.Sub(s.rates.at).Seconds()
 	now.each(func(key string, u *usage) {
-		u.CPU.UsageNanoCores = int64(float64(max(u.CPU.UsageCoreNanoSeconds-earlier[key], 0)) / window)
+		u.CPU.UsageNanoCores = int64(float64(max(u.CPU.UsageCoreNanoSeconds-s.rates.counters[key], 0)) / window)
 	})
-	s.rates.last = now
-	return writeJSON(w, now)
+	s.rates.note(&now)
+	return now, nil
+}
+
+func (r *rates) note(now *summary) {
+	r.at, r.counters = now.Node.CPU.Time.Time, map[string]int64{}
+	now.each(func(key string, u *usage) { r.counters[key] = u.CPU.UsageCoreNanoSeconds })
 }
 
 func usageOf(group string, measured cgroups.Usage) (u usage) {
@@ -143,9 +167,16 @@ func (s *Server) measure() (summary, error) {
 	all := summary{Pods: []podStats{}, Node: nodeStats{
 		NodeName: s.NodeName,
 		usage:    usageOf("/", cgroups.Usage{CPUNanoseconds: cpu, MemoryBytes: memory.Total - memory.Free, WorkingSetBytes: memory.Total - memory.Available}),
-		Fs:       diskStats{metav1.Now(), disk.Available, disk.Total, disk.Total - disk.Available},
+		Fs:       diskOf(disk),
 	}}
 	all.Node.Memory.AvailableBytes = memory.Available
+	tasks, tasksErr := machine.ReadTasks()
+	all.Node.Rlimit.Time, all.Node.Rlimit.MaxPID, all.Node.Rlimit.Current = metav1.Now(), tasks.Limit, tasks.Running
+	var imageBytes int64
+	for _, image := range s.Images.List() {
+		imageBytes += image.Size
+	}
+	all.Node.Runtime.ImageFs = *all.Node.Fs.part(imageBytes)
 	// A pod or container that cannot be measured has not started, or has just ended.
 	for _, running := range s.Pods.Running() {
 		group := translate.Cgroup(running.Pod)
@@ -153,11 +184,11 @@ func (s *Server) measure() (summary, error) {
 		if err != nil {
 			continue
 		}
-		pod := podStats{StartTime: running.Pod.Status.StartTime, usage: usageOf(group, measured)}
+		pod := podStats{StartTime: running.Pod.Status.StartTime, usage: usageOf(group, measured), running: running}
 		pod.PodRef.Name, pod.PodRef.Namespace, pod.PodRef.UID = running.Pod.Name, running.Pod.Namespace, string(running.Pod.UID)
 		for _, run := range running.Containers {
 			if measured, err := cgroups.Measure(run.Cgroup); err == nil {
-				pod.Containers = append(pod.Containers, containerStats{run.Name, metav1.NewTime(run.StartedAt), usageOf(run.Cgroup, measured), run})
+				pod.Containers = append(pod.Containers, containerStats{Name: run.Name, StartTime: metav1.NewTime(run.StartedAt), usage: usageOf(run.Cgroup, measured), run: run})
 			}
 		}
 		if traffic, err := s.Runtime.Traffic(pod.PodRef.UID); err == nil && !running.Pod.Spec.HostNetwork {
@@ -165,5 +196,5 @@ func (s *Server) measure() (summary, error) {
 		}
 		all.Pods = append(all.Pods, pod)
 	}
-	return all, errors.Join(cpuErr, memoryErr, diskErr)
+	return all, errors.Join(cpuErr, memoryErr, diskErr, tasksErr)
 }

@@ -89,9 +89,9 @@ func (w *worker) negotiate() {
 	}
 	switch {
 	case granted != nil:
-		refusal = refuseResize(wanted, granted, others, w.Allocatable)
+		refusal = refuseResize(wanted, others, w.Allocatable)
 	case refusal == nil:
-		refusal = noRoom(wanted, others, w.Allocatable)
+		refusal = noRoom(wanted, others, w.offered())
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -161,6 +161,34 @@ func mismatch(pod *corev1.Pod, node *corev1.Node) *verdict {
 	return nil
 }
 
+func extended(name corev1.ResourceName) bool { return strings.Contains(string(name), "/") }
+
+// offered is what pods may ask for, with the extended resources that were put on the Node through the API.
+func (m *Manager) offered() corev1.ResourceList {
+	all := maps.Clone(m.Allocatable)
+	if node := m.Network.Node(); node != nil {
+		for name, amount := range node.Status.Capacity {
+			if extended(name) && !m.Devices.Manages(name) {
+				all[name] = amount
+			}
+		}
+	}
+	return all
+}
+
+// warnOfIdleSettings names what Kubernetes, too, runs a pod without.
+func (w *worker) warnOfIdleSettings(pod *corev1.Pod) {
+	settings, offered := translate.WithoutEffect(pod), w.offered()
+	for _, name := range slices.Sorted(maps.Keys(requests(pod))) {
+		if _, counted := offered[name]; !counted && !w.Devices.Manages(name) {
+			settings = append(settings, "the request for "+string(name)+" (the node does not offer it)")
+		}
+	}
+	if len(settings) > 0 {
+		w.warn("", "SettingHasNoEffect", "These have no effect on this node: %s", strings.Join(settings, "; "))
+	}
+}
+
 // noRoom explains why the pod does not fit beside the others.
 func noRoom(pod *corev1.Pod, others []*corev1.Pod, allocatable corev1.ResourceList) *verdict {
 	outOf := func(name corev1.ResourceName, requested, used, capacity int64) *verdict {
@@ -179,8 +207,8 @@ func noRoom(pod *corev1.Pod, others []*corev1.Pod, allocatable corev1.ResourceLi
 		}
 		offered := amounts(allocatable)
 		for _, name := range slices.Sorted(maps.Keys(wanted)) {
-			// Extended resources are counted by whoever put them on the Node, and by the scheduler.
-			if !strings.Contains(string(name), "/") && wanted[name] > offered[name]-used[name] {
+			// An extended resource that is not offered is a device plugin's to count, or a scheduler's.
+			if _, counted := allocatable[name]; (counted || !extended(name)) && wanted[name] > offered[name]-used[name] {
 				return outOf(name, wanted[name], used[name], offered[name])
 			}
 		}
@@ -219,10 +247,7 @@ func clash(a, b corev1.ContainerPort) bool {
 	return a.HostPort == b.HostPort && a.Protocol == b.Protocol && (a.HostIP == b.HostIP || everywhere(a.HostIP) || everywhere(b.HostIP))
 }
 
-func refuseResize(wanted, granted *corev1.Pod, others []*corev1.Pod, allocatable corev1.ResourceList) *verdict {
-	if !apiequality.Semantic.DeepEqual(wanted.Spec.Resources, granted.Spec.Resources) {
-		return &verdict{reason: corev1.PodReasonInfeasible, message: "this node does not support resizing spec.resources"}
-	}
+func refuseResize(wanted *corev1.Pod, others []*corev1.Pod, allocatable corev1.ResourceList) *verdict {
 	if refusal := noRoom(wanted, nil, allocatable); refusal != nil {
 		return &verdict{reason: corev1.PodReasonInfeasible, message: refusal.message}
 	}
@@ -239,6 +264,16 @@ func (m *Manager) RoomFreed() {
 		waiting := retryNow(&w.known, func(o obstacle) bool { return o.reason == reasonNoDevice }) || w.known.resizePending != nil
 		w.mu.Unlock()
 		if waiting {
+			w.wake()
+		}
+	}
+}
+
+// DevicesChanged has the pods that wait for a device, or report on one, looked at again.
+func (m *Manager) DevicesChanged() {
+	m.RoomFreed()
+	for _, w := range m.allWorkers() {
+		if len(m.Devices.Health(w.uid)) > 0 {
 			w.wake()
 		}
 	}

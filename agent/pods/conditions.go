@@ -36,8 +36,15 @@ func (s *state) setConditions(status *corev1.PodStatus) {
 	}
 	if o, failed := s.obstacles[resizing]; failed && !terminal(status.Phase) {
 		s.set(status, corev1.PodResizeInProgress, finding{true, corev1.PodReasonError, o.message})
+	} else if s.resizeUnderWay() {
+		s.set(status, corev1.PodResizeInProgress, finding{holds: true})
 	} else {
 		unset(status, corev1.PodResizeInProgress)
+	}
+	if s.round() > 0 && len(s.lingering()) > 0 {
+		s.set(status, corev1.AllContainersRestarting, finding{true, "RestartAllContainersStarted", "container exited with restart policy rule"})
+	} else if s.round() > 0 {
+		s.set(status, corev1.AllContainersRestarting, finding{})
 	}
 }
 

@@ -80,7 +80,8 @@ func findVolume(pod *corev1.Pod, name string) *corev1.Volume {
 	return &pod.Spec.Volumes[slices.IndexFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Name == name })]
 }
 
-func (w *worker) mounts(ctx context.Context, pod *corev1.Pod, next start, env translate.Env) ([]*runtimeapi.Mount, error) {
+// mounts notes in annotations which image each image volume shows.
+func (w *worker) mounts(ctx context.Context, pod *corev1.Pod, next start, env translate.Env, annotations map[string]string) ([]*runtimeapi.Mount, error) {
 	var all []*runtimeapi.Mount
 	for i, wanted := range next.VolumeMounts {
 		volume := findVolume(pod, wanted.Name)
@@ -91,6 +92,7 @@ func (w *worker) mounts(ctx context.Context, pod *corev1.Pod, next start, env tr
 			if err != nil {
 				return nil, err
 			}
+			annotations[imageAnnotation+volume.Name] = image.Ref()
 			mount.HostPath, mount.Image, mount.ImageSubPath = "", &runtimeapi.ImageSpec{Image: image.ID}, subPath
 		} else if err == nil && subPath != "" {
 			mount.HostPath, err = w.volumes.SubPath(volume, subPath, next.Name+"."+strconv.Itoa(i))

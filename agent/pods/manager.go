@@ -268,14 +268,14 @@ func (m *Manager) adoptOrphans() {
 type Running struct {
 	Pod        *corev1.Pod
 	Containers []cri.Container
+	worker     *worker
 }
 
 // Running lists the pods that have been admitted and have not finished.
 func (m *Manager) Running() (all []Running) {
 	for _, w := range m.allWorkers() {
 		if pod := w.share(); pod != nil {
-			live := slices.DeleteFunc(m.runtime.Pod(w.uid).Containers, func(run cri.Container) bool { return run.Exit != nil })
-			all = append(all, Running{pod, live})
+			all = append(all, Running{pod, live(m.runtime.Pod(w.uid).Containers), w})
 		}
 	}
 	return all

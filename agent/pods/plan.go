@@ -29,9 +29,11 @@ type plan struct {
 	stop        []stop
 	stopSandbox bool
 	// start is in order. A sandbox is made first if there is none.
-	start  []start
-	resize []member
-	prune  []cri.Container
+	start []start
+	// resizePod says that the pod's limits change, with those of the containers in resize.
+	resizePod bool
+	resize    []member
+	prune     []cri.Container
 	// release frees the volumes and cgroup; erase then removes records and logs.
 	release, erase bool
 	// recheckAt is when the plan will change by itself, or zero.
@@ -42,6 +44,7 @@ type start struct {
 	member
 	attempt int32
 	streak  int
+	round   int
 }
 
 type stop struct {
@@ -53,6 +56,8 @@ type stop struct {
 	after []string
 	// replace asks for a new run whatever the exit code; at once if updated.
 	replace, updated bool
+	// abrupt kills without a signal first.
+	abrupt bool
 }
 
 // decide plans the next step. It reads no clock and touches nothing.
@@ -93,10 +98,16 @@ func (p *plan) due(s *state, at time.Time) bool {
 
 func (p *plan) run(s *state) {
 	p.recheck(s.activeDeadline())
+	if p.endRound(s) {
+		return
+	}
 	for _, m := range members(s.pod) {
 		if s.running(m) && s.launching != m.Name {
 			p.tend(s, m)
 		}
+	}
+	if failed, found := s.obstacles[resizing]; (found || len(p.resize) > 0) && s.sandbox.Ready {
+		p.resizePod = p.due(s, failed.retryAt)
 	}
 	if s.starting || s.awaitsMaster() || !p.due(s, s.obstacles[wholePod].retryAt) {
 		return
@@ -128,37 +139,26 @@ func (p *plan) tend(s *state, m member) {
 	}
 	found := s.health[run.ID]
 	deadline := s.now.Add(seconds(cmp.Or(found.grace, s.pod.Spec.TerminationGracePeriodSeconds)))
-	changed, needsRestart := resized(m, run)
+	halt := func(why string, replace, updated bool) {
+		p.stop = append(p.stop, stop{member: m, id: run.ID, message: "Container " + m.Name + " " + why, deadline: deadline, replace: replace, updated: updated})
+	}
+	changed, needsRestart := resized(s.pod, m, run)
 	switch {
 	case run.Image != m.Image:
-		p.stop = append(p.stop, stop{m, run.ID, "Container " + m.Name + " definition changed, will be restarted", deadline, nil, true, true})
+		halt("definition changed, will be restarted", true, true)
+	case found.failure != "" && s.policy(m) == corev1.RestartPolicyNever:
+		halt(found.failure, false, false)
 	case found.failure != "":
-		message, replace := "Container "+m.Name+" "+found.failure, s.policy(m) != corev1.RestartPolicyNever
-		if replace {
-			message += ", will be restarted"
-		}
-		p.stop = append(p.stop, stop{m, run.ID, message, deadline, nil, replace, false})
+		halt(found.failure+", will be restarted", true, false)
 	case needsRestart:
-		p.stop = append(p.stop, stop{m, run.ID, "Container " + m.Name + " resize requires restart", deadline, nil, true, true})
-	case changed && p.due(s, s.obstacles[resizing].retryAt):
+		halt("resize requires restart", true, true)
+	case changed:
 		p.resize = append(p.resize, m)
 	}
 }
 
-// resized reports whether a run's CPU or memory differ from what is granted.
-func resized(m member, run *cri.Container) (changed, needsRestart bool) {
-	actual, known := resourcesOf(run)
-	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
-		if known && (!actual.Requests[name].Equal(m.Resources.Requests[name]) || !actual.Limits[name].Equal(m.Resources.Limits[name])) {
-			changed = true
-			needsRestart = needsRestart || slices.Contains(m.ResizePolicy, corev1.ContainerResizePolicy{ResourceName: name, RestartPolicy: corev1.RestartContainer})
-		}
-	}
-	return changed, needsRestart
-}
-
 func (p *plan) startIfDue(s *state, m member) {
-	next := start{member: m}
+	next := start{member: m, round: s.round()}
 	if run := s.latest(m); run != nil {
 		if run.Exit == nil || !s.restarts(m) && !s.stale(m) {
 			return
@@ -263,14 +263,14 @@ func (s *state) policy(m member) corev1.RestartPolicy {
 
 // restarts reports whether a container that has exited is to run again.
 func (s *state) restarts(m member) bool {
+	return s.restartsItself(m) || m.role != ephemeral && s.superseded(m)
+}
+
+// restartsItself reports whether that follows from its own exit.
+func (s *state) restartsItself(m member) bool {
 	run := s.latest(m)
-	if s.stops[run.ID].replace {
+	if s.stops[run.ID].replace || ruleFor(m, run.Exit) != "" {
 		return true
-	}
-	for _, rule := range m.RestartPolicyRules {
-		if codes := rule.ExitCodes; codes != nil && slices.Contains(codes.Values, run.Exit.Code) == (codes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn) {
-			return true
-		}
 	}
 	policy := s.policy(m)
 	return policy == corev1.RestartPolicyAlways || policy == corev1.RestartPolicyOnFailure && run.Exit.Code != 0
@@ -305,7 +305,7 @@ func (s *state) initializing() string {
 	blocker := ""
 	for _, m := range members(s.pod) {
 		run := s.latest(m)
-		here := run != nil && s.sandbox.Ready && run.SandboxID == s.sandbox.ID
+		here := run != nil && s.sandbox.Ready && run.SandboxID == s.sandbox.ID && !s.superseded(m)
 		if here && m.role != ephemeral {
 			blocker = "" // all before it were done, even if a sidecar has crashed since
 		}

@@ -55,7 +55,7 @@ func (w *world) settle() plan {
 			w.story = append(w.story, "start "+next.Name)
 			w.runs[next.Name] = append(w.runs[next.Name], cri.Container{
 				ID: strconv.Itoa(w.ids), SandboxID: w.sandbox.ID, Name: next.Name, Image: next.Image, Attempt: next.attempt, StartedAt: w.now,
-				Annotations: map[string]string{streakAnnotation: strconv.Itoa(next.streak)},
+				Annotations: map[string]string{streakAnnotation: strconv.Itoa(next.streak), roundAnnotation: strconv.Itoa(next.round)},
 			})
 		}
 		if p.stopSandbox {
@@ -111,20 +111,26 @@ func TestStories(t *testing.T) {
 	const (
 		layered = `initContainers: [{name: side, restartPolicy: Always}, {name: init}], containers: [{name: main}]`
 		plain   = `containers: [{name: main}]`
+		watched = `restartPolicy: Never, containers: [{name: main}], initContainers: [{name: init}, ` +
+			`{name: side, restartPolicy: Always, restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In, values: [0]}}]}]`
+		round = "start init, start side, start main, "
 	)
 	for name, c := range map[string]struct{ spec, events, want string }{
-		"init-blocks-main":           {layered, "", "start side, start init: Pending"},
-		"sidecars-stop-last":         {layered, "succeed init, delete", "start side, start init, start main, stop main, stop side, stop sandbox, release: Succeeded"},
-		"sidecar-crash-spares-init":  {layered, "succeed init, fail side", "start side, start init, start main, start side: Running"},
-		"reboot-repeats-init":        {layered, "succeed init, reboot", "start side, start init, start main, start side, start init: Running"},
-		"failed-init-fails-a-job":    {"restartPolicy: Never, " + layered, "fail init", "start side, start init, stop side, stop sandbox, release: Failed"},
-		"job-is-not-run-twice":       {"restartPolicy: Never, " + plain, "reboot", "start main, release: Failed"},
-		"job-waits-for-a-master":     {"restartPolicy: OnFailure, " + plain, "reboot alone", "start main: Running"},
-		"server-needs-no-master":     {plain, "reboot alone", "start main, start main: Running"},
-		"second-crash-waits":         {plain, "fail main, fail main, wait 9s", "start main, start main: Running"},
-		"clean-exit-of-an-unhealthy": {"restartPolicy: OnFailure, " + plain, "unhealthy main", "start main, stop main, start main: Running"},
-		"deadline-fails-a-clean-end": {"activeDeadlineSeconds: 5, " + plain, "wait 5s", "start main, stop main, stop sandbox, release: Failed"},
-		"success-outlasts-deadline":  {"activeDeadlineSeconds: 5, restartPolicy: Never, " + plain, "succeed main, wait 5s", "start main, stop sandbox, release: Succeeded"},
+		"a-rule-restarts-all":            {watched, "succeed init, succeed side, succeed init", round + "stop main, " + round[:len(round)-2] + ": Running"},
+		"another-code-restarts-one":      {watched, "succeed init, fail side", round + "start side: Running"},
+		"the-last-stop-restarts-nothing": {watched, "succeed init, succeed main", round + "stop side, stop sandbox, release: Succeeded"},
+		"init-blocks-main":               {layered, "", "start side, start init: Pending"},
+		"sidecars-stop-last":             {layered, "succeed init, delete", "start side, start init, start main, stop main, stop side, stop sandbox, release: Succeeded"},
+		"sidecar-crash-spares-init":      {layered, "succeed init, fail side", "start side, start init, start main, start side: Running"},
+		"reboot-repeats-init":            {layered, "succeed init, reboot", "start side, start init, start main, start side, start init: Running"},
+		"failed-init-fails-a-job":        {"restartPolicy: Never, " + layered, "fail init", "start side, start init, stop side, stop sandbox, release: Failed"},
+		"job-is-not-run-twice":           {"restartPolicy: Never, " + plain, "reboot", "start main, release: Failed"},
+		"job-waits-for-a-master":         {"restartPolicy: OnFailure, " + plain, "reboot alone", "start main: Running"},
+		"server-needs-no-master":         {plain, "reboot alone", "start main, start main: Running"},
+		"second-crash-waits":             {plain, "fail main, fail main, wait 9s", "start main, start main: Running"},
+		"clean-exit-of-an-unhealthy":     {"restartPolicy: OnFailure, " + plain, "unhealthy main", "start main, stop main, start main: Running"},
+		"deadline-fails-a-clean-end":     {"activeDeadlineSeconds: 5, " + plain, "wait 5s", "start main, stop main, stop sandbox, release: Failed"},
+		"success-outlasts-deadline":      {"activeDeadlineSeconds: 5, restartPolicy: Never, " + plain, "succeed main, wait 5s", "start main, stop sandbox, release: Succeeded"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "{"+c.spec+"}")
@@ -202,6 +208,19 @@ func TestAnyHistoryKeepsThePromises(t *testing.T) {
 			t.Fatalf("the deleted pod is %s: %v", w.pod.Status.Phase, w.story)
 		}
 	})
+}
+
+func TestANewAgentDoesNotRestartAllOfAFinishedPod(t *testing.T) {
+	w := newWorld(t, `{restartPolicy: Never, containers: [{name: main}], initContainers: [`+
+		`{name: side, restartPolicy: Always, restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: NotIn, values: [0]}}]}]}`)
+	w.settle()
+	// The old agent stopped the sidecar because the work was done, and then died.
+	w.exit("main", 0)
+	w.now = w.now.Add(time.Second)
+	w.exit("side", 143)
+	if w.settle(); w.pod.Status.Phase != corev1.PodSucceeded || len(w.runs["main"]) != 1 {
+		t.Errorf("the pod is %s: %v", w.pod.Status.Phase, w.story)
+	}
 }
 
 func TestEvictionOrder(t *testing.T) {

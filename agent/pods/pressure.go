@@ -25,7 +25,7 @@ const (
 )
 
 // Pressure is what the node is short of.
-type Pressure struct{ Memory, Disk bool }
+type Pressure struct{ Memory, Disk, PIDs bool }
 
 func (m *Manager) currentPressure() Pressure {
 	m.mu.Lock()
@@ -42,6 +42,8 @@ func (p Pressure) refuses(pod *corev1.Pod) *verdict {
 		return nil
 	case p.Disk:
 		return &verdict{reason: reasonEvicted, message: "The node had condition: [DiskPressure]. "}
+	case p.PIDs:
+		return &verdict{reason: reasonEvicted, message: "The node had condition: [PIDPressure]. "}
 	case p.Memory && qos.GetPodQOS(pod) == corev1.PodQOSBestEffort && !scheduling.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, taint, true):
 		return &verdict{reason: reasonEvicted, message: "The node had condition: [MemoryPressure]. "}
 	default:
@@ -59,24 +61,25 @@ func (m *Manager) RelievePressure(onChange func(Pressure)) {
 			return
 		case <-time.After(pause):
 		}
-		memory, memoryErr := machine.ReadMemory()
+		memory, memoryErr := m.availableMemory()
+		tasks, tasksErr := machine.ReadTasks()
 		disk, diskErr := m.collectImages()
-		if err := cmp.Or(memoryErr, diskErr); err != nil {
+		if err := cmp.Or(memoryErr, tasksErr, diskErr); err != nil {
 			slog.Warn("measure the node", "error", err)
 			continue
 		}
 		pause = time.Second
 		switch {
-		case memory.Available < machine.MemoryReserve:
+		case memory < machine.MemoryReserve:
 			memoryShortAt = time.Now()
-			m.evictHungriest(corev1.ResourceMemory, machine.MemoryReserve, memory.Available)
+			m.evictHungriest(corev1.ResourceMemory, machine.MemoryReserve, memory)
 		case disk.Available < disk.Reserve():
 			diskShortAt = time.Now()
 			m.evictHungriest(corev1.ResourceEphemeralStorage, disk.Reserve(), disk.Available)
 		default:
 			pause = checkInterval
 		}
-		pressure := Pressure{Memory: time.Since(memoryShortAt) < calmPeriod, Disk: time.Since(diskShortAt) < calmPeriod}
+		pressure := Pressure{Memory: time.Since(memoryShortAt) < calmPeriod, Disk: time.Since(diskShortAt) < calmPeriod, PIDs: tasks.Short()}
 		if pressure != m.currentPressure() {
 			m.mu.Lock()
 			m.pressure = pressure
@@ -84,6 +87,17 @@ func (m *Manager) RelievePressure(onChange func(Pressure)) {
 			onChange(pressure)
 		}
 	}
+}
+
+// availableMemory is the less of what the node has left, and what is left of the pods' part.
+func (m *Manager) availableMemory() (int64, error) {
+	memory, err := machine.ReadMemory()
+	part := machine.PodMemory(m.Allocatable)
+	if err != nil || memory.Total-memory.Available < part-machine.MemoryReserve { // the pods cannot be using theirs up
+		return memory.Available, err
+	}
+	pods, err := cgroups.Measure(cgroups.Root)
+	return min(memory.Available, max(part-pods.WorkingSetBytes, 0)), err
 }
 
 // collectImages deletes unused images while the disk is nearly short, and returns what is left.
@@ -154,5 +168,5 @@ func (w *worker) uses(pod *corev1.Pod, name corev1.ResourceName) int64 {
 		return usage.WorkingSetBytes
 	}
 	usage, _ := w.measureDisk(pod) // a part is better than nothing
-	return usage.total
+	return usage.Total
 }

@@ -17,14 +17,8 @@ func (w *worker) resume(held cri.Pod) {
 		return
 	}
 	w.refresher.due, w.publisher.holdUntil = true, time.Time{}
-	granted := map[string]corev1.ResourceRequirements{}
-	for _, run := range held.Containers {
-		if resources, known := resourcesOf(&run); known {
-			granted[run.Name] = resources
-		}
-	}
 	if held.Sandbox.ID != "" || len(held.Containers) > 0 {
-		w.granted = withResources(w.wanted, granted)
+		w.granted = asRun(w.wanted, held.Containers)
 	}
 	if status.Reason == reasonEvicted {
 		w.known.verdict = &verdict{reason: status.Reason, message: status.Message, evicted: true}

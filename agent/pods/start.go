@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	"k8s.io/kubectl/pkg/util/qos"
 
 	"skiff/agent/cri"
 	"skiff/agent/devices"
@@ -107,10 +106,11 @@ func (w *worker) preparePod(ctx context.Context, pod *corev1.Pod) error {
 }
 
 func (w *worker) ensureSandbox(ctx context.Context, pod *corev1.Pod) error {
-	if err := w.Cgroups.AddPod(w.uid, qos.GetPodQOS(pod), translate.PodLimits(pod)); err != nil {
+	if err := w.limitPod(pod); err != nil {
 		return err
 	}
 	if !w.runtime.Pod(w.uid).Sandbox.Ready {
+		w.warnOfIdleSettings(pod)
 		handler, err := w.runtimeHandler(ctx, pod)
 		if err != nil {
 			return err
@@ -163,21 +163,19 @@ func (w *worker) startContainer(ctx context.Context, pod *corev1.Pod, next start
 	if err != nil {
 		return refuse(err, "Failed", reasonConfig)
 	}
-	config, err := translate.Container(pod, next.Container, next.attempt, image, env, w.Capacity.Memory().Value())
+	config, err := translate.Container(pod, next.Container, next.attempt, image, env, w.Capacity)
 	if err != nil {
 		return refuse(err, "Failed", reasonConfig)
 	}
-	if config.Mounts, err = w.mounts(ctx, pod, next, env); err != nil {
+	config.Annotations = resourceAnnotations(pod, next.member)
+	config.Annotations[streakAnnotation], config.Annotations[roundAnnotation] = strconv.Itoa(next.streak), strconv.Itoa(next.round)
+	config.Annotations[farewellAnnotation] = encode(farewellOf(pod, next.member))
+	if config.Mounts, err = w.mounts(ctx, pod, next, env, config.Annotations); err != nil {
 		return err
 	}
 	holder := devices.Holder{PodUID: w.uid, Container: next.Name, Brief: next.role == initializer}
 	if err := w.Devices.Claim(ctx, holder, next.Resources.Limits, config); err != nil {
 		return refuse(err, "Failed", reasonNoDevice)
-	}
-	config.Annotations = map[string]string{
-		streakAnnotation:    strconv.Itoa(next.streak),
-		resourcesAnnotation: encode(next.Resources),
-		farewellAnnotation:  encode(farewellOf(pod, next.member)),
 	}
 	if err := w.aim(config, next.target); err != nil {
 		return refuse(err, "Failed", reasonConfig)

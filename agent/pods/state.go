@@ -15,9 +15,13 @@ import (
 // Annotations that keep, with each run, what a later agent must know of it.
 const (
 	// streakAnnotation counts the short runs that came just before this one.
-	streakAnnotation    = "skiff.io/streak"
-	resourcesAnnotation = "skiff.io/resources"
-	farewellAnnotation  = "skiff.io/farewell"
+	streakAnnotation       = "skiff.io/streak"
+	resourcesAnnotation    = "skiff.io/resources"
+	podResourcesAnnotation = "skiff.io/pod-resources"
+	farewellAnnotation     = "skiff.io/farewell"
+	roundAnnotation        = "skiff.io/round"
+	// imageAnnotation, with a volume's name after it, says which image that volume shows.
+	imageAnnotation = "image.skiff.io/"
 )
 
 // state is all that is wanted of one pod and known of it, at one moment.
@@ -49,6 +53,8 @@ type state struct {
 	obstacles map[string]obstacle
 	// messages are termination messages, by container ID.
 	messages map[string]string
+	// devices are those from plugins, by container name.
+	devices map[string][]corev1.ResourceStatus
 	// resizePending is why the wanted resources have not been granted.
 	resizePending *verdict
 }
@@ -177,7 +183,16 @@ func encode[T corev1.ResourceRequirements | farewell](value T) string {
 }
 
 // resourcesOf is what a run has now, if that was written down.
-func resourcesOf(run *cri.Container) (resources corev1.ResourceRequirements, known bool) {
-	known = json.Unmarshal([]byte(run.Annotations[resourcesAnnotation]), &resources) == nil
+func resourcesOf(run *cri.Container) (_ corev1.ResourceRequirements, known bool) {
+	return decodeResources(run.Annotations[resourcesAnnotation])
+}
+
+// podResourcesOf is the same for what the pod had as a whole, when the run was last sized.
+func podResourcesOf(run *cri.Container) (_ corev1.ResourceRequirements, known bool) {
+	return decodeResources(run.Annotations[podResourcesAnnotation])
+}
+
+func decodeResources(text string) (resources corev1.ResourceRequirements, known bool) {
+	known = json.Unmarshal([]byte(text), &resources) == nil
 	return resources, known
 }

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/resource"
 	"k8s.io/kubectl/pkg/util/qos"
 
 	"skiff/agent/cri"
@@ -42,6 +43,10 @@ func report(s *state, hostIP netip.Addr) corev1.PodStatus {
 	status.ObservedGeneration, status.QOSClass = s.pod.Generation, qos.GetPodQOS(s.pod)
 	status.StartTime = cmp.Or(status.StartTime, new(wholeSeconds(s.now)))
 	setAddresses(&status, s.pod, s.sandbox, hostIP)
+	status.AllocatedResources = resource.PodRequests(s.pod, resource.PodResourcesOptions{ExcludeOverhead: true})
+	if s.pod.Spec.Resources != nil {
+		status.Resources = s.actual().Spec.Resources.DeepCopy()
+	}
 
 	outcome := s.outcome()
 	// Controllers take a final phase to mean that the pod holds nothing any more.
@@ -99,7 +104,7 @@ func setAddresses(status *corev1.PodStatus, pod *corev1.Pod, sandbox cri.Sandbox
 func (s *state) containerStatus(m member, ending, finished bool) corev1.ContainerStatus {
 	status := corev1.ContainerStatus{Name: m.Name, Image: m.Image, Ready: m.role != initializer && m.role != ephemeral && s.ready(m)}
 	if m.role != ephemeral {
-		status.Started, status.VolumeMounts = new(s.started(m)), s.mountStatuses(m)
+		status.Started, status.VolumeMounts, status.AllocatedResourcesStatus = new(s.started(m)), s.mountStatuses(m), s.devices[m.Name]
 	}
 	runs := s.runs[m.Name]
 	if s.launching == m.Name && s.running(m) {
@@ -154,6 +159,9 @@ func (s *state) mountStatuses(m member) (statuses []corev1.VolumeMountStatus) {
 		} else if mount.ReadOnly {
 			status.RecursiveReadOnly = new(corev1.RecursiveReadOnlyDisabled)
 		}
+		if run := s.latest(m); run != nil && run.Annotations[imageAnnotation+mount.Name] != "" {
+			status.VolumeStatus = &corev1.VolumeStatus{Image: &corev1.ImageVolumeStatus{ImageRef: run.Annotations[imageAnnotation+mount.Name]}}
+		}
 		statuses = append(statuses, status)
 	}
 	return statuses
@@ -177,7 +185,7 @@ func (s *state) terminated(run *cri.Container) *corev1.ContainerStateTerminated 
 func (s *state) delayed(m member) bool {
 	_, blocked := s.obstacleTo(m)
 	delay, _ := s.backOff(m)
-	return blocked || delay > 0
+	return blocked || delay > 0 || s.superseded(m)
 }
 
 func (s *state) waiting(m member) *corev1.ContainerStateWaiting {
@@ -192,6 +200,9 @@ func (s *state) waiting(m member) *corev1.ContainerStateWaiting {
 	}
 	if run := s.latest(m); run != nil && run.Exit != nil {
 		delay, _ := s.backOff(m)
+		if s.superseded(m) && (!s.restartsItself(m) || delay == 0) {
+			return &corev1.ContainerStateWaiting{Reason: "RestartingAllContainers", Message: "The container waits its turn, as all are restarted in place"}
+		}
 		return &corev1.ContainerStateWaiting{Reason: reasonCrashLoop, Message: fmt.Sprintf("back-off %s restarting failed container=%s pod=%s", delay, m.Name, describe(s.pod))}
 	}
 	if len(s.pod.Spec.InitContainers) > 0 {

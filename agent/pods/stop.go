@@ -55,7 +55,11 @@ func (w *worker) beginStop(s *state, next stop) {
 		if w.alive.Err() != nil {
 			return // the agent is leaving, and the next one takes over
 		}
-		if err := w.runtime.StopContainer(w.alive, next.id, max(time.Until(next.deadline), shortestGrace)); err != nil && w.alive.Err() == nil {
+		grace := max(time.Until(next.deadline), shortestGrace)
+		if next.abrupt {
+			grace = 0
+		}
+		if err := w.runtime.StopContainer(w.alive, next.id, grace); err != nil && w.alive.Err() == nil {
 			slog.Warn("stop container", "namespace", w.namespace, "pod", w.name, "container", next.Name, "error", err)
 			w.change(func(known *state) { delete(known.stops, next.id) })
 		}

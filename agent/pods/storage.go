@@ -18,32 +18,37 @@ import (
 // notice to give of either, short of refusing.
 const checkInterval = 10 * time.Second
 
-// diskUsage is the node's disk that a pod takes, in bytes.
-type diskUsage struct {
-	volumes, containers map[string]int64
-	total               int64
+// DiskUsage is the node's disk that a pod takes, in bytes.
+type DiskUsage struct {
+	// Volumes is by volume name, and the others by container name.
+	Volumes, Writable, Logs map[string]int64
+	Total                   int64
 }
 
-func (w *worker) measureDisk(pod *corev1.Pod) (usage diskUsage, err error) {
-	usage = diskUsage{volumes: map[string]int64{}, containers: map[string]int64{}}
+// MeasureDisk walks the pod's files. With an error, it still returns the parts that it could measure.
+func (r Running) MeasureDisk() (DiskUsage, error) { return r.worker.measureDisk(r.Pod) }
+
+// VolumePath is where one of the pod's volumes is on the node.
+func (r Running) VolumePath(volume *corev1.Volume) string { return r.worker.volumes.Path(volume) }
+
+func (w *worker) measureDisk(pod *corev1.Pod) (usage DiskUsage, err error) {
+	usage = DiskUsage{Volumes: map[string]int64{}, Writable: map[string]int64{}, Logs: map[string]int64{}}
 	add := func(to map[string]int64, name string, bytes int64, failure error) {
 		to[name] += bytes
-		usage.total += bytes
+		usage.Total += bytes
 		err = errors.Join(err, failure)
 	}
 	for _, volume := range pod.Spec.Volumes {
 		if onDisk(volume) {
 			bytes, err := mounts.Usage(w.volumes.Path(&volume))
-			add(usage.volumes, volume.Name, bytes, err)
+			add(usage.Volumes, volume.Name, bytes, err)
 		}
 	}
-	for _, run := range w.runtime.Pod(w.uid).Containers {
-		if run.Exit == nil {
-			bytes, err := w.runtime.WritableBytes(run.ID)
-			add(usage.containers, run.Name, bytes, err)
-			bytes, err = mounts.Usage(filepath.Dir(run.LogPath))
-			add(usage.containers, run.Name, bytes, err)
-		}
+	for _, run := range live(w.runtime.Pod(w.uid).Containers) {
+		bytes, err := w.runtime.WritableBytes(run.ID)
+		add(usage.Writable, run.Name, bytes, err)
+		bytes, err = mounts.Usage(filepath.Dir(run.LogPath))
+		add(usage.Logs, run.Name, bytes, err)
 	}
 	return usage, err
 }
@@ -81,18 +86,18 @@ func (w *worker) guardStorage(pod *corev1.Pod) {
 	})
 }
 
-func overLimit(pod *corev1.Pod, usage diskUsage) string {
+func overLimit(pod *corev1.Pod, usage DiskUsage) string {
 	for _, volume := range pod.Spec.Volumes {
-		if sizeLimited(volume) && usage.volumes[volume.Name] > volume.EmptyDir.SizeLimit.Value() {
+		if sizeLimited(volume) && usage.Volumes[volume.Name] > volume.EmptyDir.SizeLimit.Value() {
 			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q. ", volume.Name, volume.EmptyDir.SizeLimit)
 		}
 	}
 	limits := resource.PodLimits(pod, resource.PodResourcesOptions{})
-	if limit := limits.StorageEphemeral(); !limit.IsZero() && usage.total > limit.Value() {
+	if limit := limits.StorageEphemeral(); !limit.IsZero() && usage.Total > limit.Value() {
 		return fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %s. ", limit)
 	}
 	for _, m := range members(pod) {
-		if limit := m.Resources.Limits.StorageEphemeral(); !limit.IsZero() && usage.containers[m.Name] > limit.Value() {
+		if limit := m.Resources.Limits.StorageEphemeral(); !limit.IsZero() && usage.Writable[m.Name]+usage.Logs[m.Name] > limit.Value() {
 			return fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q. ", m.Name, limit)
 		}
 	}

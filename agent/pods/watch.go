@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,13 +18,13 @@ import (
 
 // watchRuns begins and ends the probing and log rotation of each run.
 func (w *worker) watchRuns(s *state) {
-	live := map[string]bool{}
+	alive := map[string]bool{}
 	for _, m := range members(s.pod) {
 		if !s.running(m) || s.launching == m.Name {
 			continue
 		}
 		run := *s.latest(m)
-		if live[run.ID] = true; w.watches[run.ID] == nil {
+		if alive[run.ID] = true; w.watches[run.ID] == nil {
 			ctx, stop := context.WithCancel(w.alive)
 			w.watches[run.ID] = stop
 			w.keepLog(ctx, run)
@@ -31,12 +32,12 @@ func (w *worker) watchRuns(s *state) {
 		}
 	}
 	for id, stop := range w.watches {
-		if !live[id] {
+		if !alive[id] {
 			stop()
 			delete(w.watches, id)
 		}
 	}
-	if len(live) > 0 && !w.guarded {
+	if len(alive) > 0 && !w.guarded {
 		w.guarded = true
 		w.guardStorage(s.pod)
 	}
@@ -82,7 +83,12 @@ func (w *worker) probe(ctx context.Context, s *state, m member, run cri.Containe
 	watch := func(ctx context.Context, kind string, probe *corev1.Probe, passing bool, onVerdict func(bool) bool) {
 		target.Watch(ctx, probes.Schedule{
 			Probe: probe, StartedAt: run.StartedAt, Passing: passing, OnVerdict: onVerdict,
-			OnFailure: func(err error) { w.warn(m.fieldPath(), "Unhealthy", "%s probe failed: %v", kind, err) },
+			OnResult: func(err error) {
+				w.count(ProbeResult{m.Name, kind, err == nil})
+				if err != nil {
+					w.warn(m.fieldPath(), "Unhealthy", "%s probe failed: %v", kind, err)
+				}
+			},
 		})
 	}
 	// watchFatal runs a probe whose failure kills, unless the pod is ending anyway.
@@ -120,4 +126,23 @@ func (w *worker) probe(ctx context.Context, s *state, m member, run cri.Containe
 			})
 		}
 	})
+}
+
+// ProbeResult is one way that one of a pod's probes can come out.
+type ProbeResult struct {
+	Container, Kind string
+	Passed          bool
+}
+
+func (w *worker) count(result ProbeResult) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.probed[result]++
+}
+
+// Probes counts the results of the pod's probes since the agent started.
+func (r Running) Probes() map[ProbeResult]int {
+	r.worker.mu.Lock()
+	defer r.worker.mu.Unlock()
+	return maps.Clone(r.worker.probed)
 }

@@ -48,6 +48,7 @@ type worker struct {
 	cancelStart context.CancelFunc
 	refresher   refresher
 	publisher   publisher
+	probed      map[ProbeResult]int
 }
 
 func newWorker(m *Manager, pod *corev1.Pod) *worker {
@@ -57,6 +58,7 @@ func newWorker(m *Manager, pod *corev1.Pod) *worker {
 		objects:    references.Pod{UID: uid, Namespace: pod.Namespace, ConfigMaps: m.configMaps, Secrets: m.secrets},
 		watches:    map[string]context.CancelFunc{},
 		backingOff: map[string]bool{},
+		probed:     map[ProbeResult]int{},
 		known:      state{stops: map[string]stop{}, health: map[string]health{}, obstacles: map[string]obstacle{}, messages: map[string]string{}},
 	}
 	w.volumes = &volumes.Set{
@@ -198,6 +200,7 @@ func (w *worker) observe() *state {
 		slices.SortStableFunc(runs, func(a, b cri.Container) int { return int(a.Attempt - b.Attempt) })
 	}
 	w.readMessages(&s)
+	s.devices = w.Devices.Health(w.uid)
 	return &s
 }
 
@@ -220,7 +223,7 @@ func (w *worker) apply(s *state, p plan) (acted bool, err error) {
 	if len(p.start) > 0 {
 		w.beginStart(s, p.start)
 	}
-	if len(p.resize) > 0 {
+	if p.resizePod {
 		w.resize(s, p.resize)
 	}
 	for _, run := range p.prune {
@@ -236,7 +239,7 @@ func (w *worker) apply(s *state, p plan) (acted bool, err error) {
 	case p.erase:
 		err = w.erase()
 	}
-	return p.stopSandbox || p.release || p.erase || len(p.resize) > 0, err
+	return p.stopSandbox || p.release || p.erase || p.resizePod, err
 }
 
 // block notes a failure, and when to try again.

@@ -16,8 +16,8 @@ type Schedule struct {
 	StartedAt time.Time
 	// Passing is what is assumed until the probe says otherwise.
 	Passing bool
-	// OnFailure hears of each failure that counts.
-	OnFailure func(error)
+	// OnResult hears of each check that counts, with nil for a success.
+	OnResult func(error)
 	// OnVerdict hears when a threshold is reached, and says whether to go on.
 	OnVerdict func(passing bool) bool
 }
@@ -65,10 +65,10 @@ func watch(ctx context.Context, s Schedule, check func() error) {
 			successes, failures = successes+1, 0
 		case counts:
 			successes, failures = 0, failures+1
-			s.OnFailure(err)
 		default:
 			continue
 		}
+		s.OnResult(err)
 		reached := successes == max(s.Probe.SuccessThreshold, 1) || failures == max(s.Probe.FailureThreshold, 1)
 		if reached && !s.OnVerdict(err == nil) {
 			return

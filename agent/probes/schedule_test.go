@@ -31,7 +31,11 @@ func TestFirstVerdict(t *testing.T) {
 				began := time.Now()
 				watch(t.Context(), Schedule{
 					Probe: &c.probe, StartedAt: began, Passing: c.passing,
-					OnFailure: func(error) { story = append(story, time.Since(began).String()) },
+					OnResult: func(err error) {
+						if err != nil {
+							story = append(story, time.Since(began).String())
+						}
+					},
 					OnVerdict: func(passing bool) bool {
 						story = append(story, fmt.Sprint(passing, " at ", time.Since(began)))
 						return false

@@ -32,7 +32,7 @@ var (
 )
 
 // Container describes one run of a container, all but its mounts.
-func Container(pod *corev1.Pod, container *corev1.Container, attempt int32, image images.Image, env Env, nodeMemory int64) (*runtimeapi.ContainerConfig, error) {
+func Container(pod *corev1.Pod, container *corev1.Container, attempt int32, image images.Image, env Env, capacity corev1.ResourceList) (*runtimeapi.ContainerConfig, error) {
 	security, err := securityContext(pod, container, image.Config.User)
 	if err != nil {
 		return nil, fmt.Errorf("%w (pod: \"%s_%s(%s)\", container: %s)", err, pod.Name, pod.Namespace, pod.UID, container.Name)
@@ -47,7 +47,7 @@ func Container(pod *corev1.Pod, container *corev1.Container, attempt int32, imag
 		Stdin:      container.Stdin,
 		StdinOnce:  container.StdinOnce,
 		Tty:        container.TTY,
-		Linux:      &runtimeapi.LinuxContainerConfig{SecurityContext: security, Resources: Resources(pod, container, nodeMemory)},
+		Linux:      &runtimeapi.LinuxContainerConfig{SecurityContext: security, Resources: Resources(pod, container, capacity)},
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		config.Envs = append(config.Envs, &runtimeapi.KeyValue{Key: name, Value: []byte(env[name])})
@@ -94,7 +94,7 @@ func containerLimits(pod *corev1.Pod, container *corev1.Container) cgroups.Limit
 }
 
 // Resources is a container's share of the node.
-func Resources(pod *corev1.Pod, container *corev1.Container, nodeMemory int64) *runtimeapi.LinuxContainerResources {
+func Resources(pod *corev1.Pod, container *corev1.Container, capacity corev1.ResourceList) *runtimeapi.LinuxContainerResources {
 	limits := containerLimits(pod, container)
 	resources := &runtimeapi.LinuxContainerResources{
 		CpuShares:          limits.Shares(),
@@ -104,15 +104,36 @@ func Resources(pod *corev1.Pod, container *corev1.Container, nodeMemory int64) *
 		// Out of memory, a container dies whole and is restarted. Only cgroup v2 can do that.
 		Unified: map[string]string{"memory.oom.group": "1"},
 	}
+	for size, limit := range hugePageLimits(capacity, container.Resources.Limits, ptr.Deref(pod.Spec.Resources, corev1.ResourceRequirements{}).Limits) {
+		resources.HugepageLimits = append(resources.HugepageLimits, &runtimeapi.HugepageLimit{PageSize: size, Limit: limit})
+	}
 	switch class := qos.GetPodQOS(pod); {
 	case class == corev1.PodQOSGuaranteed || ptr.Deref(pod.Spec.Priority, 0) >= nodeCriticalPriority:
 		resources.OomScoreAdj = -997
 	case class == corev1.PodQOSBestEffort:
 		resources.OomScoreAdj = 1000
 	default:
-		resources.OomScoreAdj = min(max(1000-1000*container.Resources.Requests.Memory().Value()/nodeMemory, 3), 999)
+		resources.OomScoreAdj = min(max(1000-1000*container.Resources.Requests.Memory().Value()/capacity.Memory().Value(), 3), 999)
 	}
 	return resources
+}
+
+// hugePageLimits has a limit for each size that the node has, by the kernel's
+// name for it. That is from the first list which has the size, or else zero.
+func hugePageLimits(capacity corev1.ResourceList, lists ...corev1.ResourceList) map[string]uint64 {
+	limits := map[string]uint64{}
+	for name := range capacity {
+		if size, huge := strings.CutPrefix(string(name), corev1.ResourceHugePagesPrefix); huge {
+			size = strings.TrimSuffix(size, "i") + "B"
+			limits[size] = 0
+			for _, list := range slices.Backward(lists) {
+				if limit, found := list[name]; found {
+					limits[size] = uint64(limit.Value())
+				}
+			}
+		}
+	}
+	return limits
 }
 
 func podSecurity(pod *corev1.Pod) corev1.PodSecurityContext {

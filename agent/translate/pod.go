@@ -86,7 +86,7 @@ func HostPorts(pod *corev1.Pod) []corev1.ContainerPort {
 
 // PodLimits is what the pod as a whole may use. A container with no limit
 // leaves the pod with none, unless the pod has its own.
-func PodLimits(pod *corev1.Pod) cgroups.Limits {
+func PodLimits(pod *corev1.Pod, capacity corev1.ResourceList) cgroups.Limits {
 	requests, limits := resource.PodRequests(pod, resource.PodResourcesOptions{}), resource.PodLimits(pod, resource.PodResourcesOptions{})
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		own := containerLimits(pod, &container)
@@ -97,7 +97,10 @@ func PodLimits(pod *corev1.Pod) cgroups.Limits {
 			delete(limits, corev1.ResourceMemory)
 		}
 	}
-	return cgroups.Limits{RequestedMilliCPU: requests.Cpu().MilliValue(), MilliCPU: limits.Cpu().MilliValue(), MemoryBytes: limits.Memory().Value()}
+	return cgroups.Limits{
+		RequestedMilliCPU: requests.Cpu().MilliValue(), MilliCPU: limits.Cpu().MilliValue(), MemoryBytes: limits.Memory().Value(),
+		HugePages: hugePageLimits(capacity, limits),
+	}
 }
 
 func namespaces(pod *corev1.Pod) *runtimeapi.NamespaceOption {

@@ -68,7 +68,8 @@ func TestPodLimits(t *testing.T) {
 		`{resources: {limits: {memory: 500}}, containers: [{}, {}]}`:       "{0 0 500}",
 		`{overhead: {cpu: 10m, memory: 5}, containers: [` + limited + `]}`: "{110 1010 105}",
 	} {
-		if got := fmt.Sprint(PodLimits(podFrom(t, spec))); got != want {
+		limits := PodLimits(podFrom(t, spec), nil)
+		if got := fmt.Sprintf("{%d %d %d}", limits.RequestedMilliCPU, limits.MilliCPU, limits.MemoryBytes); got != want {
 			t.Errorf("%s: got %s, want %s", spec, got, want)
 		}
 	}

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -65,7 +66,7 @@ func Unsupported(pod *corev1.Pod) (fields []string) {
 func unsupportedVolume(volume *corev1.Volume) string {
 	switch {
 	case volume.EmptyDir != nil:
-		if medium := volume.EmptyDir.Medium; medium != corev1.StorageMediumDefault && medium != corev1.StorageMediumMemory {
+		if medium := volume.EmptyDir.Medium; medium != corev1.StorageMediumDefault && medium != corev1.StorageMediumMemory && !volumes.OnHugePages(medium) {
 			return "emptyDir.medium: " + string(medium)
 		}
 	case volume.Projected != nil:
@@ -97,10 +98,8 @@ func UnsupportedIn(pod *corev1.Pod, container *corev1.Container) (fields []strin
 	if len(container.VolumeDevices) > 0 {
 		refuse("volumeDevices")
 	}
-	for _, rule := range container.RestartPolicyRules {
-		if rule.Action != corev1.ContainerRestartRuleActionRestart {
-			refuse("restartPolicyRules.action: " + string(rule.Action))
-		}
+	if len(container.Resources.Claims) > 0 {
+		refuse("resources.claims")
 	}
 	for _, volume := range pod.Spec.Volumes {
 		mounted := slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume.Name })
@@ -113,9 +112,39 @@ func UnsupportedIn(pod *corev1.Pod, container *corev1.Container) (fields []strin
 	if profile := security.AppArmorProfile; profile != nil && profile.Type != corev1.AppArmorProfileTypeUnconfined && !machine.HasAppArmor() {
 		refuse("securityContext.appArmorProfile (AppArmor is not enabled on the node)")
 	}
-	// Where SELinux is off, labels mean nothing to any runtime.
-	if ptr.Deref(security.SELinuxOptions, corev1.SELinuxOptions{}) != (corev1.SELinuxOptions{}) && machine.HasSELinux() {
+	if isSet(security.SELinuxOptions) && machine.HasSELinux() {
 		refuse("securityContext.seLinuxOptions")
 	}
 	return fields
+}
+
+func isSet[T comparable](options *T) bool {
+	var none T
+	return options != nil && *options != none
+}
+
+// WithoutEffect names the security and resource settings that can mean nothing
+// here, each with the reason. Kubernetes runs such a pod, and manifests count on that.
+func WithoutEffect(pod *corev1.Pod) (settings []string) {
+	for _, key := range []string{"kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"} {
+		if pod.Annotations[key] != "" {
+			settings = append(settings, "the annotation "+key+" (traffic is not shaped)")
+		}
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		note := func(applies bool, field, why string) {
+			if applies {
+				settings = append(settings, fmt.Sprintf("securityContext.%s of container %s (%s)", field, container.Name, why))
+			}
+		}
+		own, shared := ptr.Deref(container.SecurityContext, corev1.SecurityContext{}), podSecurity(pod)
+		note(isSet(effectiveSecurity(pod, &container).SELinuxOptions), "seLinuxOptions", "SELinux is off")
+		note(isSet(own.WindowsOptions) || isSet(shared.WindowsOptions), "windowsOptions", "this is Linux")
+		if ptr.Deref(own.Privileged, false) {
+			profile := cmp.Or(own.SeccompProfile, shared.SeccompProfile)
+			note(profile != nil && profile.Type != corev1.SeccompProfileTypeUnconfined, "seccompProfile", "it is privileged")
+			note(own.Capabilities != nil && len(own.Capabilities.Drop) > 0, "capabilities.drop", "it is privileged")
+		}
+	}
+	return settings
 }

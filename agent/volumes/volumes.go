@@ -16,11 +16,12 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apiresource "k8s.io/apimachinery/pkg/api/resource"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
@@ -183,6 +184,18 @@ func (s *Set) makeEmptyDir(path string, pod *corev1.Pod, source *corev1.EmptyDir
 	if group != nil {
 		mode |= setGID | 0o770
 	}
+	owner := fmt.Sprintf("mode=%o,gid=%d", mode, ptr.Deref(group, 0))
+	if OnHugePages(source.Medium) {
+		size, err := hugePageSize(pod, source.Medium)
+		if err != nil {
+			return err
+		}
+		options := fmt.Sprintf("%s,pagesize=%d", owner, size)
+		if source.SizeLimit != nil && source.SizeLimit.Sign() > 0 {
+			options += fmt.Sprintf(",size=%d", source.SizeLimit.Value())
+		}
+		return mounts.Once("hugetlbfs", path, 0, options)
+	}
 	if source.Medium == corev1.StorageMediumMemory {
 		size := s.Allocatable.Memory().Value()
 		podLimits := resource.PodLimits(pod, resource.PodResourcesOptions{})
@@ -192,7 +205,7 @@ func (s *Set) makeEmptyDir(path string, pod *corev1.Pod, source *corev1.EmptyDir
 		if source.SizeLimit != nil && source.SizeLimit.Sign() > 0 {
 			size = min(size, source.SizeLimit.Value())
 		}
-		return mounts.Once("tmpfs", path, 0, "size="+strconv.FormatInt(size, 10)+fmt.Sprintf(",mode=%o,gid=%d", mode, ptr.Deref(group, 0)))
+		return mounts.Once("tmpfs", path, 0, fmt.Sprintf("%s,size=%d", owner, size))
 	}
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -206,6 +219,27 @@ func (s *Set) makeEmptyDir(path string, pod *corev1.Pod, source *corev1.EmptyDir
 		return err
 	}
 	return os.Rename(draft, path)
+}
+
+// OnHugePages reports whether an emptyDir's medium is huge pages, of any size.
+func OnHugePages(medium corev1.StorageMedium) bool {
+	return medium == corev1.StorageMediumHugePages || strings.HasPrefix(string(medium), string(corev1.StorageMediumHugePagesPrefix))
+}
+
+// hugePageSize is the size that the medium names, or else the only one that the pod asks for.
+func hugePageSize(pod *corev1.Pod, medium corev1.StorageMedium) (int64, error) {
+	var sizes []string
+	for name := range resource.PodRequests(pod, resource.PodResourcesOptions{}) {
+		size, huge := strings.CutPrefix(string(name), corev1.ResourceHugePagesPrefix)
+		if huge && (medium == corev1.StorageMediumHugePages || medium == corev1.StorageMediumHugePagesPrefix+corev1.StorageMedium(size)) {
+			sizes = append(sizes, size)
+		}
+	}
+	if len(sizes) != 1 {
+		return 0, fmt.Errorf("medium %s matches %d of the pod's requests for huge pages, and must match one", medium, len(sizes))
+	}
+	size, err := apiresource.ParseQuantity(sizes[0])
+	return size.Value(), err
 }
 
 func checkHostPath(path string, kind corev1.HostPathType) error {

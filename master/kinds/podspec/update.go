@@ -137,7 +137,7 @@ func ValidateEphemeralUpdate(root check.At, pod, old *corev1.Pod) {
 	}
 }
 
-// Resized returns old's spec with the resources of wanted's containers. If the
+// Resized returns old's spec with the resources of wanted and its containers. If the
 // containers do not pair up it returns wanted, for ValidateResize to refuse.
 func Resized(wanted, old *corev1.PodSpec) corev1.PodSpec {
 	if !pairUp(wanted.Containers, old.Containers) || !pairUp(wanted.InitContainers, old.InitContainers) {
@@ -151,6 +151,7 @@ func Resized(wanted, old *corev1.PodSpec) corev1.PodSpec {
 		return resized
 	}
 	spec := *old
+	spec.Resources = wanted.Resources
 	spec.Containers, spec.InitContainers = resize(wanted.Containers, old.Containers), resize(wanted.InitContainers, old.InitContainers)
 	return spec
 }
@@ -171,11 +172,13 @@ func sameContainers(list check.At, containers, old []corev1.Container) {
 // ValidateResize allows changes to the CPU and memory of containers that keep running.
 func ValidateResize(root check.At, pod, old *corev1.Pod) {
 	at := root.Field("spec")
-	if root.Field("").ForbidIf(isMirror(old) || isWindows(&old.Spec), "static and Windows pods cannot be resized") ||
-		root.Field("").ForbidIf(pod.Spec.Resources != nil || old.Spec.Resources != nil, "pods with pod-level resources cannot be resized") {
+	if root.Field("").ForbidIf(isMirror(old) || isWindows(&old.Spec), "static and Windows pods cannot be resized") {
 		return
 	}
 	ValidatePod(root, pod)
+	own, ownBefore := ptr.Deref(pod.Spec.Resources, corev1.ResourceRequirements{}), ptr.Deref(old.Spec.Resources, corev1.ResourceRequirements{})
+	hugePagesKept := resizeList(at.Field("resources", "requests"), own.Requests, ownBefore.Requests)
+	at.ForbidIf(!resizeList(at.Field("resources", "limits"), own.Limits, ownBefore.Limits) || !hugePagesKept, "only cpu and memory resources are mutable")
 	if class := QOSClass(pod); class != QOSClass(old) {
 		at.Invalid(class, "Pod QOS Class may not change as a result of resizing")
 	}
