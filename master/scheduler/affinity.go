@@ -1,134 +1,144 @@
 package scheduler
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
-
-	"skiff/master/control"
 )
 
 // term picks the pods that one wants to be near to, or far from.
 type term struct {
-	key               string
-	selector          labels.Selector
-	namespaces        []string
-	namespaceSelector labels.Selector
-	weight            float64 // of a preference: negative for far
+	group
+	key string
+	// weight is negative for far, and zero where that is a rule and not a wish.
+	weight int32
+	stance string // equal for terms that mean the same to other pods
 }
 
-// domain is the nodes that have one value for one label.
-type domain struct{ key, value string }
+// terms are what a pod says about other pods.
+type terms struct{ near, far, wishes []term }
+
+var noTerms terms
+
+func termsOf(pod *corev1.Pod) *terms {
+	affinity := ptr.Deref(pod.Spec.Affinity, corev1.Affinity{})
+	if affinity.PodAffinity == nil && affinity.PodAntiAffinity == nil {
+		return &noTerms
+	}
+	read := func(declared corev1.PodAffinityTerm, weight int32) term {
+		if len(declared.Namespaces) == 0 && declared.NamespaceSelector == nil {
+			declared.Namespaces = []string{pod.Namespace}
+		}
+		g := newGroup(declared.LabelSelector, declared.Namespaces, declared.NamespaceSelector)
+		return term{g, declared.TopologyKey, weight, fmt.Sprintln(weight, declared.TopologyKey, g.id)}
+	}
+	all := &terms{}
+	near, far := ptr.Deref(affinity.PodAffinity, corev1.PodAffinity{}), ptr.Deref(affinity.PodAntiAffinity, corev1.PodAntiAffinity{})
+	for _, declared := range near.RequiredDuringSchedulingIgnoredDuringExecution {
+		all.near = append(all.near, read(declared, 1)) // it also draws the others a little
+	}
+	for _, declared := range far.RequiredDuringSchedulingIgnoredDuringExecution {
+		all.far = append(all.far, read(declared, 0))
+	}
+	for _, declared := range near.PreferredDuringSchedulingIgnoredDuringExecution {
+		all.wishes = append(all.wishes, read(declared.PodAffinityTerm, declared.Weight))
+	}
+	for _, declared := range far.PreferredDuringSchedulingIgnoredDuringExecution {
+		all.wishes = append(all.wishes, read(declared.PodAffinityTerm, -declared.Weight))
+	}
+	return all
+}
+
+func (t *terms) nearGroups() (groups []group) {
+	for _, near := range t.near {
+		groups = append(groups, near.group)
+	}
+	return groups
+}
+
+// stance is a term of placed pods, with where those are. It bears on each pod that it picks.
+type stance struct {
+	term
+	holders tally
+}
+
+func (c *cluster) accountStances(t *tenant, by int) {
+	held := slices.Concat(t.near, t.far, t.wishes)
+	for i, own := range held {
+		same := func(other term) bool { return other.stance == own.stance }
+		if slices.ContainsFunc(held[:i], same) {
+			continue
+		}
+		if c.stances[own.stance] == nil {
+			c.stances[own.stance] = &stance{own, tally{counts: perHost{}, picks: func(t *tenant) bool { return slices.ContainsFunc(t.far, same) }}}
+		}
+		holders := c.stances[own.stance].holders.counts
+		if count(holders, t.host, by); len(holders) == 0 {
+			delete(c.stances, own.stance)
+		}
+	}
+}
 
 // company is what other pods mean for the one being placed.
 type company struct {
-	near             map[domain]bool
-	shunned, barring map[domain]bool
-	scores           map[domain]float64
+	sought, shunned, barring []*census
+	// ownCompany lets the first of a set of pods that want each other go somewhere.
+	ownCompany bool
+	draws      []draw
 }
 
-func (t *tenant) readAffinity() {
-	affinity := ptr.Deref(t.pod.Spec.Affinity, corev1.Affinity{})
-	read := func(declared corev1.PodAffinityTerm, weight int32) term {
-		namespaces := declared.Namespaces
-		if len(namespaces) == 0 && declared.NamespaceSelector == nil {
-			namespaces = []string{t.pod.Namespace}
-		}
-		return term{declared.TopologyKey, control.Selector(declared.LabelSelector), namespaces, control.Selector(declared.NamespaceSelector), float64(weight)}
-	}
-	readAll := func(required []corev1.PodAffinityTerm, preferred []corev1.WeightedPodAffinityTerm, sign int32) (terms []term) {
-		for _, declared := range required {
-			terms = append(terms, read(declared, 0))
-		}
-		for _, declared := range preferred {
-			t.preferences = append(t.preferences, read(declared.PodAffinityTerm, sign*declared.Weight))
-		}
-		return terms
-	}
-	if near := affinity.PodAffinity; near != nil {
-		t.near = readAll(near.RequiredDuringSchedulingIgnoredDuringExecution, near.PreferredDuringSchedulingIgnoredDuringExecution, 1)
-	}
-	if far := affinity.PodAntiAffinity; far != nil {
-		t.far = readAll(far.RequiredDuringSchedulingIgnoredDuringExecution, far.PreferredDuringSchedulingIgnoredDuringExecution, -1)
-	}
-}
-
-func (c *cluster) picks(t term, pod *corev1.Pod) bool {
-	return t.selector.Matches(labels.Set(pod.Labels)) && (slices.Contains(t.namespaces, pod.Namespace) || t.namespaceSelector.Matches(c.namespaceLabels(pod.Namespace)))
-}
-
-func (c *cluster) allPick(terms []term, pod *corev1.Pod) bool {
-	return !slices.ContainsFunc(terms, func(t term) bool { return !c.picks(t, pod) })
+type draw struct {
+	*census
+	weight int32
 }
 
 func (s *search) surveyCompany() {
 	c := s.cluster
-	own := len(s.near)+len(s.far)+len(s.preferences) > 0
-	if !own && len(c.choosy) == 0 {
-		return
-	}
-	s.company = company{map[domain]bool{}, map[domain]bool{}, map[domain]bool{}, map[domain]float64{}}
-	// each visits the domains of a placed pod, for the terms that pick the subject.
-	each := func(terms []term, subject *corev1.Pod, placed *tenant, visit func(domain, term)) {
-		for _, t := range terms {
-			if placed.host.node == nil {
-				return
-			}
-			if value, labelled := placed.host.node.Labels[t.key]; labelled && c.picks(t, subject) {
-				visit(domain{t.key, value}, t)
-			}
+	for _, placed := range c.stances {
+		if !c.picks(placed.group, s.pod) {
+			continue
+		}
+		if holders := c.census(placed.key, &placed.holders, nil); placed.weight == 0 {
+			s.barring = append(s.barring, holders)
+		} else {
+			s.draws = append(s.draws, draw{holders, placed.weight})
 		}
 	}
-	score := func(d domain, t term) { s.company.scores[d] += t.weight }
-	for _, other := range c.choosy {
-		each(other.far, s.pod, other, func(d domain, _ term) { s.company.barring[d] = true })
-		each(other.preferences, s.pod, other, score)
+	groups := s.nearGroups()
+	s.ownCompany = c.allPick(groups, s.pod)
+	for _, near := range s.near {
+		s.sought = append(s.sought, c.census(near.key, c.tally(assigned, groups...), nil))
 	}
-	if !own {
-		return
+	for _, far := range s.far {
+		s.shunned = append(s.shunned, c.census(far.key, c.tally(evenNominated, far.group), nil))
 	}
-	for _, other := range c.tenants {
-		if c.allPick(s.near, other.pod) {
-			each(s.near, other.pod, other, func(d domain, _ term) { s.company.near[d] = true })
-		}
-		each(s.far, other.pod, other, func(d domain, _ term) { s.company.shunned[d] = true })
-		each(s.preferences, other.pod, other, score)
+	for _, wish := range s.wishes {
+		s.draws = append(s.draws, draw{c.census(wish.key, c.tally(assigned, wish.group), nil), wish.weight})
 	}
 }
 
-func (s *search) companyRefusal(h *host) string {
-	if s.company.scores == nil {
-		return ""
-	}
-	for _, t := range s.near {
-		value, labelled := h.node.Labels[t.key]
-		// The first of a set of pods that want each other has to go somewhere.
-		isFirst := len(s.company.near) == 0 && s.cluster.allPick(s.near, s.pod)
-		if !labelled || !s.company.near[domain{t.key, value}] && !isFirst {
-			return "node(s) didn't match pod affinity rules"
+func (s *search) companyRefusal(h *host) refusal {
+	for _, sought := range s.sought {
+		isFirst := s.ownCompany && !slices.ContainsFunc(s.sought, func(c *census) bool { return c.total > 0 })
+		if !sought.labelled(h) || sought.around(h) == 0 && !isFirst {
+			return refusal{otherPods, "node(s) didn't match pod affinity rules"}
 		}
 	}
-	barred := false
-	for key, value := range h.node.Labels {
-		if s.company.shunned[domain{key, value}] {
-			return "node(s) didn't match pod anti-affinity rules"
-		}
-		barred = barred || s.company.barring[domain{key, value}]
+	present := func(c *census) bool { return c.around(h) > 0 }
+	if slices.ContainsFunc(s.shunned, present) {
+		return refusal{crowding, "node(s) didn't match pod anti-affinity rules"}
 	}
-	if barred {
-		return "node(s) didn't satisfy existing pods anti-affinity rules"
+	if slices.ContainsFunc(s.barring, present) {
+		return refusal{crowding, "node(s) didn't satisfy existing pods anti-affinity rules"}
 	}
-	return ""
+	return refusal{}
 }
 
 func (s *search) companyScore(h *host) (score float64) {
-	if len(s.company.scores) == 0 {
-		return 0
-	}
-	for key, value := range h.node.Labels {
-		score += s.company.scores[domain{key, value}]
+	for _, d := range s.draws {
+		score += float64(d.weight) * float64(d.around(h))
 	}
 	return score
 }

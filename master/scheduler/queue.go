@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"time"
+
 	"github.com/google/btree"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -12,7 +14,17 @@ type candidate struct {
 	pod      *corev1.Pod
 	priority int32
 	arrival  int
-	failures int // to write
+	failures int     // to write
+	tried    *tenant // as it was last tried
+	timer    *time.Timer
+
+	// While it is parked: why, and the pods whose coming may help.
+	causes  cause
+	counted []group
+
+	explanation explanation
+	quiet       time.Duration
+	quietUntil  time.Time
 }
 
 // queue orders the candidates by priority and arrival. Each is ready, parked
@@ -35,21 +47,31 @@ func newQueue() *queue {
 	}
 }
 
-// offer adds a pod, or updates it. A parked pod is tried again if it has changed in a way that may help.
+// offer adds a pod, or updates it. It is tried again if it has changed in a way that may help.
 func (q *queue) offer(pod *corev1.Pod, changed bool) {
-	if known := q.all[pod.UID]; known != nil {
-		if known.pod = pod; changed && q.parked[pod.UID] != nil {
-			q.retry(known)
-		}
-		return
+	c := q.all[pod.UID]
+	if c == nil {
+		q.arrived++
+		c = &candidate{priority: schedulinghelper.PodPriority(pod), arrival: q.arrived}
+		q.all[pod.UID], q.parked[pod.UID], changed = c, c, true
 	}
-	q.arrived++
-	q.all[pod.UID] = &candidate{pod: pod, priority: schedulinghelper.PodPriority(pod), arrival: q.arrived}
-	q.retry(q.all[pod.UID])
+	if c.pod = pod; changed {
+		q.retry(c)
+	}
 }
 
+func (q *queue) holds(c *candidate) bool { return q.all[c.pod.UID] == c }
+
+func (q *queue) park(c *candidate, causes cause, counted []group) {
+	if q.holds(c) {
+		q.ready.Delete(c)
+		q.parked[c.pod.UID], c.causes, c.counted = c, causes, counted
+	}
+}
+
+// retry does nothing unless the pod is parked.
 func (q *queue) retry(c *candidate) {
-	if q.all[c.pod.UID] != c {
+	if q.parked[c.pod.UID] != c {
 		return
 	}
 	delete(q.parked, c.pod.UID)
@@ -60,9 +82,9 @@ func (q *queue) retry(c *candidate) {
 	}
 }
 
-func (q *queue) retryParked(worth func(*corev1.Pod) bool) {
+func (q *queue) retryParked(lapsed cause) {
 	for _, c := range q.parked {
-		if worth(c.pod) {
+		if c.causes&lapsed != 0 {
 			q.retry(c)
 		}
 	}
@@ -70,6 +92,9 @@ func (q *queue) retryParked(worth func(*corev1.Pod) bool) {
 
 func (q *queue) drop(uid types.UID) {
 	if c := q.all[uid]; c != nil {
+		if c.timer != nil {
+			c.timer.Stop()
+		}
 		q.ready.Delete(c)
 		delete(q.all, uid)
 		delete(q.parked, uid)

@@ -1,12 +1,12 @@
 // Package scheduler gives each pod a node.
 //
-// Start at cluster.choose, which filters the nodes and weighs those that remain.
+// Start at search.choose, which filters the nodes and weighs those that remain.
 // One goroutine chooses and reserves in memory; the bindings are written concurrently.
 package scheduler
 
 import (
+	"cmp"
 	"context"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -17,7 +17,6 @@ import (
 
 	"skiff/master/control"
 	"skiff/master/kinds"
-	"skiff/master/pods"
 	"skiff/master/registry"
 )
 
@@ -26,6 +25,8 @@ const (
 	// A failed write is tried again after this, times the square of its failures.
 	bindRetry    = 50 * time.Millisecond
 	maxBindRetry = 10 * time.Second
+	// The time for which a waiting pod's explanation stands doubles between these.
+	firstQuiet, longestQuiet = 100 * time.Millisecond, time.Minute
 )
 
 type scheduler struct {
@@ -39,14 +40,15 @@ type scheduler struct {
 	queue   *queue
 }
 
-// Start runs the default scheduler.
-func Start(ctx context.Context, h *control.Host) {
+// Start runs the default scheduler. The settings hold while no ConfigMap has others.
+func Start(ctx context.Context, h *control.Host, settings Settings) {
 	actor := h.ActorAs(&user.DefaultInfo{Name: user.KubeScheduler, Groups: []string{user.AllAuthenticated}}, "kube-scheduler")
 	s := &scheduler{
 		actor: actor, pods: registry.WriterOf(actor, kinds.Pods), events: h.Recorder(corev1.DefaultSchedulerName, kinds.Pods.Kind),
-		cluster: newCluster(), queue: newQueue(),
+		cluster: newCluster(settings), queue: newQueue(),
 	}
 	s.observe(ctx, h.Store)
+	s.followSettings(ctx, h, settings)
 	h.Go(ctx, func() { s.run(ctx) })
 }
 
@@ -54,8 +56,11 @@ func (s *scheduler) run(ctx context.Context) {
 	var writes errgroup.Group
 	writes.SetLimit(maxWrites)
 	for ctx.Err() == nil {
-		if write := s.next(ctx); write != nil {
+		write, found := s.next(ctx)
+		if write != nil {
 			writes.Go(func() error { write(); return nil })
+		}
+		if found {
 			continue
 		}
 		select {
@@ -66,43 +71,76 @@ func (s *scheduler) run(ctx context.Context) {
 	_ = writes.Wait() // none returns an error
 }
 
-// next decides about one pod and returns the write that says so, or nil if no pod is ready.
-func (s *scheduler) next(ctx context.Context) (write func()) {
+// next decides about one pod and returns the write that says so, if one is needed.
+func (s *scheduler) next(ctx context.Context) (write func(), found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c, found := s.queue.ready.DeleteMin()
 	if !found {
-		return nil
+		return nil, false
 	}
-	reserved, held := newTenant(c.pod), s.cluster.tenants[c.pod.UID]
+	reserved, held := newTenant(c.pod, c.tried), s.cluster.tenants[c.pod.UID]
+	c.tried = reserved
 	s.cluster.remove(c.pod.UID)
-	chosen, whyNot := s.cluster.choose(reserved)
-	var room clearance
-	switch {
-	case chosen != nil:
-		room.host = chosen
-	case held != nil && held.host.node != nil && held.host.awaitsVictims(reserved):
-		room.host = held.host
-	default:
-		room = s.cluster.preempt(reserved)
+	look := s.cluster.search(reserved)
+	chosen, causes := look.choose()
+	room := clearance{host: chosen}
+	if chosen == nil {
+		room = look.preempt(cmp.Or(c.explanation.nominated, c.pod.Status.NominatedNodeName))
 	}
 	if held != nil && held.host != room.host {
-		s.queue.retryParked(anyPod)
-	}
-	// A pod that preempts holds its place too, or lesser ones would take it as the victims leave.
-	var node string
-	if room.host != nil {
-		node = room.host.name
-		s.cluster.place(reserved, node)
+		s.queue.retryParked(crowding)
 	}
 	if chosen != nil {
-		return func() { s.settle(c, reserved, s.bind(ctx, reserved.pod, node)) }
+		s.cluster.place(reserved, chosen.name)
+		s.arrived(reserved)
+		return func() { s.settle(c, reserved, s.bind(ctx, reserved.pod, chosen.name)) }, true
 	}
-	s.queue.parked[c.pod.UID] = c
+	said := explanation{whyNot: look.whyNot()}
+	s.queue.park(c, causes, look.counted())
+	// A pod that preempts holds its place, or lesser ones would take it as the victims leave.
+	if room.host != nil {
+		reserved.nominee, said.nominated = true, room.host.name
+		s.cluster.place(reserved, room.host.name)
+	}
+	for _, other := range room.displaced {
+		s.cluster.remove(other.pod.UID)
+		s.queue.retry(s.queue.all[other.pod.UID])
+		s.queue.retryParked(crowding)
+	}
+	if !s.worthSaying(c, said) && len(room.victims) == 0 {
+		return nil, true
+	}
 	return func() {
-		s.explain(ctx, reserved.pod, whyNot, node)
-		s.settle(c, reserved, control.Each(room.victims, func(victim *tenant) error { return s.evict(ctx, victim.pod, reserved.pod, node) }))
+		s.explain(ctx, c)
+		s.settle(c, reserved, control.Each(room.victims, func(victim *tenant) error { return s.evict(ctx, victim.pod, reserved.pod, said.nominated) }))
+	}, true
+}
+
+// worthSaying adopts a new explanation, unless the last one is too recent. The
+// free amounts change with each pod that ends, and a long queue would all be rewritten each time.
+func (s *scheduler) worthSaying(c *candidate, said explanation) bool {
+	if said == c.explanation {
+		return false
 	}
+	if left := time.Until(c.quietUntil); left > 0 && said.nominated == c.explanation.nominated {
+		s.retryIn(c, left)
+		return false
+	}
+	c.quiet = min(max(2*c.quiet, firstQuiet), longestQuiet)
+	c.explanation, c.quietUntil = said, time.Now().Add(c.quiet)
+	return true
+}
+
+func (s *scheduler) retryIn(c *candidate, delay time.Duration) {
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	c.timer = time.AfterFunc(delay, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.queue.retry(c)
+	})
 }
 
 func (s *scheduler) bind(ctx context.Context, pod *corev1.Pod, node string) error {
@@ -127,40 +165,14 @@ func (s *scheduler) settle(c *candidate, reserved *tenant, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if c.tried != reserved {
+		return // it has been tried again meanwhile
+	}
 	if s.cluster.tenants[pod.UID] == reserved {
 		s.cluster.remove(pod.UID)
-		s.queue.retryParked(anyPod)
+		s.queue.retryParked(crowding | otherPods)
 	}
 	c.failures++
-	time.AfterFunc(min(bindRetry*time.Duration(c.failures*c.failures), maxBindRetry), func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.queue.retry(c)
-	})
-}
-
-// explain tells the user why the pod waits, unless it already says so.
-func (s *scheduler) explain(ctx context.Context, waiting *corev1.Pod, whyNot, nominated string) {
-	for ctx.Err() == nil {
-		pod := s.pods.Get(waiting.Namespace, waiting.Name)
-		if pod == nil || pod.UID != waiting.UID || pod.Spec.NodeName != "" {
-			return
-		}
-		if known := pods.Condition(pod, corev1.PodScheduled); known != nil && known.Message == whyNot && pod.Status.NominatedNodeName == nominated {
-			return
-		}
-		_, err := s.pods.EditStatus(ctx, pod, func(pod *corev1.Pod) {
-			pod.Status.NominatedNodeName = nominated
-			pods.SetCondition(pod, corev1.PodCondition{
-				Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: whyNot, ObservedGeneration: pod.Generation,
-			})
-		})
-		if control.Overtaken(err) {
-			continue
-		}
-		if s.events.Warning(pod, "FailedScheduling", "%s", whyNot); err != nil {
-			slog.Warn("cannot say why a pod waits", "namespace", pod.Namespace, "name", pod.Name, "error", err)
-		}
-		return
-	}
+	s.queue.park(c, 0, nil)
+	s.retryIn(c, min(bindRetry*time.Duration(c.failures*c.failures), maxBindRetry))
 }
