@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/netip"
 
+	"skiff/master/addons"
 	"skiff/master/admission"
 	"skiff/master/aggregation"
 	"skiff/master/apiserver"
@@ -12,6 +13,7 @@ import (
 	"skiff/master/bootstrap"
 	"skiff/master/control"
 	"skiff/master/controllers/autoscalers"
+	"skiff/master/controllers/certificates"
 	"skiff/master/controllers/cronjobs"
 	"skiff/master/controllers/daemonsets"
 	"skiff/master/controllers/deployments"
@@ -86,10 +88,12 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		garbage.Start(ctx, h)
 		join.ExpireTokens(ctx, h)
 		policies.Start(ctx, h)
+		certificates.Start(ctx, h, k.authority, authorizer)
+		addons.Start(ctx, h, config.Addons)
 	}
 	if config.runs(Scheduler) {
 		api.Components = append(api.Components, "scheduler")
-		scheduler.Start(ctx, h)
+		scheduler.Start(ctx, h, config.scheduling)
 	}
 	h.Start()
 	return api, h, nil

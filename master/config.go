@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"skiff/master/kinds"
+	"skiff/master/scheduler"
 )
 
 // Config holds the master's settings. Only DataDir is required.
@@ -32,8 +35,14 @@ type Config struct {
 	RuntimeConfig map[string]bool
 	// Disable names parts of the master to leave out.
 	Disable []Part
+	// Addons is the folder whose manifests are kept applied. The default is AddonsFolder in DataDir.
+	Addons string
+	// SchedulerSettings names a file that says how the scheduler compares nodes.
+	SchedulerSettings string
 	// Ready, if set, is called once the API serves and pods can be admitted.
 	Ready func()
+
+	scheduling scheduler.Settings
 }
 
 // Part is something that the master can run without.
@@ -57,6 +66,9 @@ const (
 
 // AdminKubeconfig is the name of the file that the master writes in DataDir.
 const AdminKubeconfig = "admin.kubeconfig"
+
+// AddonsFolder is where in DataDir the master looks for add-ons.
+const AddonsFolder = "addons"
 
 // Bounds on the length of a range's prefix.
 const (
@@ -87,7 +99,20 @@ func (c *Config) complete() error {
 	if !c.serves(kinds.Namespaces.Resource) {
 		return errors.New("runtime-config: the core API cannot be switched off; add api/v1=true")
 	}
-	return errors.Join(checkRange("Service", c.ServiceRange, narrowestServiceRange), checkRange("pod", c.PodRange, narrowestPodRange))
+	return errors.Join(c.findFiles(), checkRange("Service", c.ServiceRange, narrowestServiceRange), checkRange("pod", c.PodRange, narrowestPodRange))
+}
+
+func (c *Config) findFiles() (err error) {
+	if c.scheduling, err = scheduler.ReadSettings(c.SchedulerSettings); err != nil {
+		return fmt.Errorf("scheduler-settings: %w", err)
+	}
+	if c.Addons != "" {
+		if _, err := os.ReadDir(c.Addons); err != nil {
+			return fmt.Errorf("addons: %w", err)
+		}
+	}
+	c.Addons, err = filepath.Abs(cmp.Or(c.Addons, filepath.Join(c.DataDir, AddonsFolder)))
+	return err
 }
 
 func checkRange(use string, addresses netip.Prefix, narrowest int) error {

@@ -7,9 +7,11 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"skiff/master/kinds"
 	"skiff/master/registry"
 )
 
@@ -19,6 +21,18 @@ func recordRequester(spec *certificatesv1.CertificateSigningRequestSpec, who use
 	for key, values := range who.GetExtra() {
 		spec.Extra[key] = values
 	}
+}
+
+// refuseAdministratorCertificates keeps an approver from making an identity that no rule can limit or revoke.
+func refuseAdministratorCertificates(_ context.Context, request *registry.Request) error {
+	obj, isSigning := request.New.(*certificatesv1.CertificateSigningRequest)
+	if !isSigning || request.Operation != admission.Create || obj.Spec.SignerName != certificatesv1.KubeAPIServerClientSignerName {
+		return nil
+	}
+	if asked, err := kinds.ParseSigningRequest(obj.Spec.Request); err == nil && slices.Contains(asked.Subject.Organization, user.SystemPrivilegedGroup) {
+		return forbid(request, "use of %s signer with %s group is not allowed", obj.Spec.SignerName, user.SystemPrivilegedGroup)
+	}
+	return nil
 }
 
 // checkSigner lets a user approve or sign only for the signers that RBAC names.

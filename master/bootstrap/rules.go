@@ -64,6 +64,7 @@ func userRules() map[string][]rbacv1.PolicyRule {
 
 func systemRules() map[string][]rbacv1.PolicyRule {
 	rule := auth.Rule
+	const certificates, signing = "certificates.k8s.io", "system:certificates.k8s.io:"
 	reportEvents := rule("create patch update", "core events.k8s.io", "events")
 	reviewTokens, reviewAccess := rule("create", "authentication.k8s.io", "tokenreviews"), rule("create", "authorization.k8s.io", "subjectaccessreviews")
 	return map[string][]rbacv1.PolicyRule{
@@ -83,10 +84,16 @@ func systemRules() map[string][]rbacv1.PolicyRule {
 			rule(read+" proxy", "core", "nodes"),
 			rule("*", "core", "nodes/configz nodes/healthz nodes/log nodes/metrics nodes/pods nodes/proxy nodes/stats"),
 		},
-		"system:kube-dns":              {rule("list watch", "core", "endpoints services")},
-		"system:kube-aggregator":       {rule(read, "core", "endpoints services")},
-		"system:heapster":              {rule(read, "core", "events namespaces nodes pods"), rule(read, "extensions", "deployments")},
-		"system:node-problem-detector": {rule("get", "core", "nodes"), rule("patch", "core", "nodes/status"), reportEvents},
+		signing + "certificatesigningrequests:nodeclient":     {rule("create", certificates, "certificatesigningrequests/nodeclient")},
+		signing + "certificatesigningrequests:selfnodeclient": {rule("create", certificates, "certificatesigningrequests/selfnodeclient")},
+		signing + "kube-apiserver-client-approver":            {rule("approve", certificates, "signers", "kubernetes.io/kube-apiserver-client")},
+		signing + "kube-apiserver-client-kubelet-approver":    {rule("approve", certificates, "signers", "kubernetes.io/kube-apiserver-client-kubelet")},
+		signing + "kubelet-serving-approver":                  {rule("approve", certificates, "signers", "kubernetes.io/kubelet-serving")},
+		"system:node-bootstrapper":                            {rule("create "+read, certificates, "certificatesigningrequests")},
+		"system:kube-dns":                                     {rule("list watch", "core", "endpoints services")},
+		"system:kube-aggregator":                              {rule(read, "core", "endpoints services")},
+		"system:heapster":                                     {rule(read, "core", "events namespaces nodes pods"), rule(read, "extensions", "deployments")},
+		"system:node-problem-detector":                        {rule("get", "core", "nodes"), rule("patch", "core", "nodes/status"), reportEvents},
 		"system:node-proxier": {
 			rule("list watch", "core", "endpoints services"), rule(read, "core", "nodes"), reportEvents,
 			rule("list watch", "discovery.k8s.io", "endpointslices"), rule("list watch", "networking.k8s.io", "servicecidrs"),

@@ -26,7 +26,6 @@ type (
 var CertificateSigningRequests = declare(Declaration[*signingRequest]{
 	Traits: Traits{
 		Resource: certificatesv1.SchemeGroupVersion.WithResource("certificatesigningrequests"), ShortNames: []string{"csr"}, Ignores: []string{"spec"},
-		Inert: inert("has no signer of its own yet; one that you install will act on it"),
 	},
 	ValidName:     anyPathSegment,
 	PrepareUpdate: func(r, old *signingRequest) { r.Spec = old.Spec },
@@ -101,9 +100,7 @@ func stampConditions(r, old *signingRequest) {
 
 func validateSigningRequest(root check.At, r *signingRequest) {
 	at := root.Field("spec")
-	if block, _ := pem.Decode(r.Spec.Request); block == nil || block.Type != "CERTIFICATE REQUEST" {
-		at.Field("request").Invalid(r.Spec.Request, "PEM block type must be CERTIFICATE REQUEST")
-	} else if _, err := parseSignedRequest(block.Bytes); err != nil {
+	if _, err := ParseSigningRequest(r.Spec.Request); err != nil {
 		at.Field("request").Invalid(r.Spec.Request, err.Error())
 	}
 	list, usages := at.Field("usages"), check.Seen[certificatesv1.KeyUsage]{}
@@ -119,6 +116,15 @@ func validateSigningRequest(root check.At, r *signingRequest) {
 		at.Field("signerName").Invalid(r.Spec.SignerName, "the legacy signerName is not allowed via this API version")
 	}
 	check.OptionalAtLeast(at.Field("expirationSeconds"), r.Spec.ExpirationSeconds, 600)
+}
+
+// ParseSigningRequest reads a CertificateSigningRequest's spec.request, and checks its signature.
+func ParseSigningRequest(text []byte) (*x509.CertificateRequest, error) {
+	block, _ := pem.Decode(text)
+	if block == nil || block.Type != "CERTIFICATE REQUEST" {
+		return nil, errors.New("PEM block type must be CERTIFICATE REQUEST")
+	}
+	return parseSignedRequest(block.Bytes)
 }
 
 func parseSignedRequest(der []byte) (*x509.CertificateRequest, error) {

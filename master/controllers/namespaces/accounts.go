@@ -60,6 +60,17 @@ func Start(ctx context.Context, h *control.Host, tokens *auth.Tokens, rootCA []b
 	})
 }
 
+// IsFurniture reports whether every namespace has such an object.
+func IsFurniture(obj kinds.Object) bool {
+	switch obj.(type) {
+	case *corev1.ServiceAccount:
+		return obj.GetName() == admission.DefaultAccount
+	case *corev1.ConfigMap:
+		return obj.GetName() == admission.RootCAConfigMap
+	}
+	return false
+}
+
 func (f furnisher) furnish(ctx context.Context, key control.Key) (time.Duration, error) {
 	if namespace := f.namespaces.Get("", key.Name); namespace == nil || namespace.DeletionTimestamp != nil {
 		return 0, nil
