@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,9 +21,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"skiff/agent/cgroups"
-	"skiff/agent/containers"
 	"skiff/agent/devices"
-	"skiff/agent/images"
 	"skiff/agent/machine"
 	"skiff/agent/mounts"
 	"skiff/agent/network"
@@ -60,6 +59,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	run := func(part func()) { parts.Go(func() error { part(); return nil }) }
 	parts.Go(func() error { return a.network.Run(ctx) })
+	parts.Go(func() error { return a.engine.run(ctx, a.node.SetRuntimeFault) })
 	parts.Go(func() error { return a.devices.Run(ctx, a.pods.DevicesChanged) })
 	parts.Go(func() error {
 		if !await(ctx, a.pods.Synced()) || !await(ctx, a.network.Ready()) {
@@ -122,6 +122,7 @@ func claim(dataDir string) (*os.File, error) {
 }
 
 type agent struct {
+	engine  *engine
 	network *network.Network
 	devices *devices.Manager
 	pods    *pods.Manager
@@ -143,16 +144,19 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err != nil {
 		return nil, err
 	}
+	engine, err := chooseEngine(ctx, config, cmp.Or(config.RuntimeEndpoint, builtIn))
+	if err != nil {
+		return nil, err
+	}
 	tree, err := cgroups.NewTree(allocatable.Cpu().MilliValue(), machine.PodMemory(allocatable), int64(config.PodMaxPIDs))
 	if err != nil {
 		return nil, err
 	}
-	store, err := images.Open(filepath.Join(config.DataDir, "images"))
+	store, err := engine.openImages()
 	if err != nil {
 		return nil, err
 	}
-	store.Access = images.Access{RegistriesFile: config.Registries, ProviderConfig: config.CredentialProviders, ProviderDir: config.CredentialProviderDir}
-	a := &agent{node: node.NewReporter(node.Options{
+	a := &agent{engine: engine, node: node.NewReporter(node.Options{
 		Client: client, Events: events, Images: store, Name: config.NodeName, Address: config.NodeAddress, Labels: config.Labels, Taints: config.Taints,
 		Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
 	})}
@@ -174,7 +178,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 		UnsafeSysctls: config.UnsafeSysctls, MirrorPodsChanged: mirrorPodsChanged,
 	})
 	a.static = static.Folder{Dir: filepath.Join(config.DataDir, "manifests"), Client: client, Node: a.network.Node, Pods: a.pods.List, Changed: mirrorPodsChanged}
-	runtime, err := openRuntime(config, store, a.network, a.pods.Wake)
+	runtime, err := engine.open(ctx, store, a.network, a.pods.Wake)
 	if err != nil {
 		return nil, err
 	}
@@ -187,18 +191,11 @@ func podDirs(dataDir string) pods.Dirs {
 	return pods.Dirs{Data: dataDir, Memory: runDir, Kubelet: kubeletDir, Log: "/var/log"}
 }
 
-func openRuntime(config Config, store *images.Store, podNetwork containers.Network, onExit func(podUID string)) (*containers.Runtime, error) {
-	return containers.Open(containers.Options{
-		Programs: config.RuntimeHandlers, DataDir: filepath.Join(config.DataDir, "containers"), RunDir: runDir,
-		Images: store, Network: podNetwork, OnExit: onExit,
-	})
-}
-
 // StopPods stops every container gracefully and unmounts what the pods used. It
 // keeps their data, and needs that no agent is running. When ctx ends, it stops
 // waiting and kills them.
 func StopPods(ctx context.Context, config Config) (err error) {
-	if err := config.completePaths(); err != nil {
+	if err := config.completeRuntime(); err != nil {
 		return err
 	}
 	lock, err := claim(config.DataDir)
@@ -206,17 +203,30 @@ func StopPods(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
-	// The network is never run, so its client needs no master.
-	podNetwork, err := network.New(network.Config{Client: kubernetes.New(nil), DataDir: config.DataDir, RunDir: runDir})
+	podNetwork, err := offlineNetwork(config)
 	if err != nil {
 		return err
 	}
-	runtime, err := openRuntime(config, nil, podNetwork, func(string) {})
+	inUse, err := runtimeInUse(cmp.Or(config.RuntimeEndpoint, builtIn))
 	if err != nil {
 		return err
+	}
+	// The end of ctx hurries the pods, and the runtime is needed until they are gone.
+	lifetime, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	engine, err := chooseEngine(lifetime, config, inUse)
+	if err != nil {
+		return err
+	}
+	runtime, err := engine.open(lifetime, nil, podNetwork, func(string) {})
+	if err != nil {
+		return err
+	}
+	if engine.external != nil {
+		go engine.external.Run(lifetime, func(string) {})
 	}
 	if err := pods.Shutdown(ctx, runtime, podDirs(config.DataDir)); err != nil {
 		return err
 	}
-	return errors.Join(cgroups.Remove(cgroups.Root), mounts.Remove(runDir))
+	return errors.Join(engine.leave(), cgroups.Remove(cgroups.Root()), mounts.Remove(runDir))
 }

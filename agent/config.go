@@ -48,6 +48,12 @@ type Config struct {
 	// RuntimeHandlers are further OCI runtime programs, by the handler that a
 	// RuntimeClass names. Runtime is also known by its own name.
 	RuntimeHandlers map[string]string
+	// RuntimeEndpoint is the path of containerd's or CRI-O's socket, to use in place
+	// of the built-in runtime. For [ServeRuntime] it is the socket to serve.
+	RuntimeEndpoint string
+	// CNIBinDir and CNIConfDir are where that runtime looks for CNI plugins and
+	// their configuration. containerd says so itself.
+	CNIBinDir, CNIConfDir string
 	// MaxPods defaults to 250.
 	MaxPods int
 	// Labels are added to the Node.
@@ -69,7 +75,18 @@ type Config struct {
 	Ready func()
 }
 
-func (c *Config) completePaths() (err error) {
+// completeRuntime fills in the defaults that need no master.
+func (c *Config) completeRuntime() (err error) {
+	if c.MaxPods = cmp.Or(c.MaxPods, 250); c.MaxPods < 0 {
+		return fmt.Errorf("max-pods is %d; it must be greater than 0", c.MaxPods)
+	}
+	if (c.CredentialProviders == "") != (c.CredentialProviderDir == "") {
+		return errors.New("credential-providers and credential-provider-dir must be set together")
+	}
+	c.Registries = cmp.Or(c.Registries, DefaultRegistries)
+	if c.Ready == nil {
+		c.Ready = func() {}
+	}
 	c.Runtime = cmp.Or(c.Runtime, "crun")
 	handlers := map[string]string{"": c.Runtime, filepath.Base(c.Runtime): c.Runtime}
 	maps.Copy(handlers, c.RuntimeHandlers)
@@ -80,18 +97,8 @@ func (c *Config) completePaths() (err error) {
 
 // complete fills in the defaults, and returns the way to the master.
 func (c *Config) complete() (*rest.Config, error) {
-	if err := c.completePaths(); err != nil {
+	if err := c.completeRuntime(); err != nil {
 		return nil, err
-	}
-	if c.MaxPods = cmp.Or(c.MaxPods, 250); c.MaxPods < 0 {
-		return nil, fmt.Errorf("max-pods is %d; it must be greater than 0", c.MaxPods)
-	}
-	if (c.CredentialProviders == "") != (c.CredentialProviderDir == "") {
-		return nil, errors.New("credential-providers and credential-provider-dir must be set together")
-	}
-	c.Registries = cmp.Or(c.Registries, DefaultRegistries)
-	if c.Ready == nil {
-		c.Ready = func() {}
 	}
 	if c.Kubeconfig == "" {
 		return nil, errors.New("the agent needs a kubeconfig with the node's identity")

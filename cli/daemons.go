@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"skiff/agent"
+	"skiff/agent/cri"
 	"skiff/master"
 	"skiff/provision"
 )
@@ -131,6 +132,10 @@ func agentSettings(config *agent.Config) []setting {
 				}
 				return nil
 			}},
+		{name: "runtime-endpoint", usage: "run pods on the containerd or CRI-O at `SOCKET`; with --runtime-only, serve there", shown: "the built-in runtime",
+			set: parsed(&config.RuntimeEndpoint, cri.SocketPath)},
+		{name: "cni-bin-dir", usage: "the `DIR` of that runtime's CNI plugins", shown: "what containerd says, or /opt/cni/bin", set: verbatim(&config.CNIBinDir)},
+		{name: "cni-conf-dir", usage: "the `DIR` of their configuration", shown: "what containerd says, or /etc/cni/net.d", set: verbatim(&config.CNIConfDir)},
 		{name: "max-pods", usage: "run at most `N` pods", fallback: "250", set: parsed(&config.MaxPods, provision.ParseCount)},
 		{name: "labels", usage: "label the node with `KEY=VALUE`", many: true,
 			set: pairs(func(key, value string) error { config.Labels[key] = value; return checkLabel(key, value) })},
@@ -164,16 +169,19 @@ func agentCommand() *cli.Command {
 	config := agent.Config{Ready: d.ready}
 	settings := append(agentSettings(&config), d.settings()...)
 	stopPods := &cli.BoolFlag{Name: "stop-pods", Usage: "stop the pods that an agent left running, and exit", DisableDefaultText: true}
+	runtimeOnly := &cli.BoolFlag{Name: "runtime-only", Usage: "only serve the built-in runtime, on the CRI socket " + agent.DefaultCRISocket, DisableDefaultText: true}
 	return &cli.Command{
 		Name:  "agent",
 		Usage: "Run a node's agent in the foreground",
-		Flags: append(settingFlags(settings), stopPods),
+		Flags: append(settingFlags(settings), stopPods, runtimeOnly),
 		Action: func(c *cli.Context) error {
 			switch err := d.start(c, settings); {
 			case err != nil:
 				return err
 			case c.Bool(stopPods.Name):
 				return agent.StopPods(c.Context, config)
+			case c.Bool(runtimeOnly.Name):
+				return agent.ServeRuntime(c.Context, config)
 			case config.Kubeconfig == "":
 				return required("kubeconfig")
 			}

@@ -6,6 +6,9 @@
 //	/skiff-pods/besteffort/pod<UID>/...
 //
 // [Tree] makes the groups down to a pod's. The OCI runtime makes a container's.
+//
+// They belong to no systemd unit, so whatever stops the agent leaves them alone.
+// Only for a runtime that demands it ([UseSystemd]) are they slices.
 package cgroups
 
 import (
@@ -14,6 +17,7 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,13 +25,9 @@ import (
 	v1 "github.com/opencontainers/cgroups/fs"
 	v2 "github.com/opencontainers/cgroups/fs2"
 	"github.com/opencontainers/cgroups/fscommon"
+	"github.com/opencontainers/cgroups/systemd"
 	"golang.org/x/sys/unix"
 )
-
-// Root is the group that holds all the others.
-const Root = "/skiff-pods"
-
-const monitors = Root + "/monitors"
 
 // Unified reports whether the node runs cgroup v2.
 func Unified() bool { return cgroups.IsCgroup2UnifiedMode() }
@@ -56,6 +56,22 @@ func manager(group string) (cgroups.Manager, error) {
 	return v1.NewManager(config, nil)
 }
 
+// keeper is the manager that may change a group. systemd would undo what is written past it.
+func keeper(group string) (cgroups.Manager, error) {
+	if !strings.HasSuffix(group, ".slice") {
+		return manager(group)
+	}
+	parent := path.Base(path.Dir(group))
+	if parent == "/" {
+		parent = "-.slice"
+	}
+	config := &cgroups.Cgroup{Name: path.Base(group), Parent: parent, Resources: &cgroups.Resources{SkipDevices: true}}
+	if Unified() {
+		return systemd.NewUnifiedManager(config, "")
+	}
+	return systemd.NewLegacyManager(config, nil)
+}
+
 func controllerDir(controller, group string) (string, error) {
 	if Unified() {
 		return filepath.Join(v2.UnifiedMountpoint, group), nil
@@ -70,7 +86,7 @@ func AddMonitor(pid int) error {
 	dirs, err := hierarchies()
 	for _, dir := range dirs {
 		// A hierarchy that the library does not manage has no such group.
-		if moveErr := cgroups.WriteCgroupProc(dir+monitors, pid); !errors.Is(moveErr, fs.ErrNotExist) && !errors.Is(moveErr, unix.ESRCH) {
+		if moveErr := cgroups.WriteCgroupProc(dir+monitors(), pid); !errors.Is(moveErr, fs.ErrNotExist) && !errors.Is(moveErr, unix.ESRCH) {
 			err = errors.Join(err, moveErr)
 		}
 	}
@@ -83,7 +99,7 @@ func SwapAccounted() bool {
 	if Unified() {
 		file = "memory.swap.max"
 	}
-	dir, err := controllerDir("memory", Root)
+	dir, err := controllerDir("memory", Root())
 	return err == nil && cgroups.PathExists(path.Join(dir, file))
 }
 
@@ -105,6 +121,9 @@ func OOMKilled(group string) bool {
 // Remove kills whatever is in the group and below it, and deletes them all.
 func Remove(group string) error {
 	dirs, err := hierarchies()
+	if err == nil && strings.HasSuffix(group, ".slice") {
+		err = stopSlice(group)
+	}
 	for _, dir := range dirs {
 		if err == nil {
 			err = removeDir(dir + group)
@@ -114,6 +133,14 @@ func Remove(group string) error {
 		return fmt.Errorf("remove cgroup %s: %w", group, err)
 	}
 	return nil
+}
+
+func stopSlice(group string) error {
+	slice, err := keeper(group)
+	if err != nil || !slice.Exists() {
+		return err
+	}
+	return slice.Destroy()
 }
 
 func removeDir(dir string) error {

@@ -11,9 +11,6 @@ import (
 )
 
 const (
-	burstable  = Root + "/burstable"
-	bestEffort = Root + "/besteffort"
-
 	// CPUPeriod is the time, in microseconds, that a CPU quota is a part of.
 	CPUPeriod = 100_000
 
@@ -43,18 +40,6 @@ func (l Limits) Quota() int64 {
 	return max(l.MilliCPU*CPUPeriod/1000, minQuota)
 }
 
-// PodGroup is the path of a pod's group.
-func PodGroup(uid string, class corev1.PodQOSClass) string {
-	switch class {
-	case corev1.PodQOSGuaranteed:
-		return Root + "/pod" + uid
-	case corev1.PodQOSBurstable:
-		return burstable + "/pod" + uid
-	default:
-		return bestEffort + "/pod" + uid
-	}
-}
-
 // Tree is the hierarchy of QoS classes and pods.
 type Tree struct {
 	podMaxPIDs int64
@@ -75,10 +60,10 @@ func NewTree(milliCPU, memoryBytes, podMaxPIDs int64) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := create(Root, Limits{RequestedMilliCPU: milliCPU, MemoryBytes: memoryBytes}, pids/10*9); err != nil {
+	if err := create(Root(), Limits{RequestedMilliCPU: milliCPU, MemoryBytes: memoryBytes}, pids/10*9); err != nil {
 		return nil, err
 	}
-	err = errors.Join(create(monitors, Limits{RequestedMilliCPU: 1000}, 0), create(burstable, Limits{}, 0), create(bestEffort, Limits{}, 0))
+	err = errors.Join(create(monitors(), Limits{RequestedMilliCPU: 1000}, 0), create(burstable(), Limits{}, 0), create(bestEffort(), Limits{}, 0))
 	return &Tree{podMaxPIDs: podMaxPIDs, burstableCPU: map[string]int64{}}, err
 }
 
@@ -114,7 +99,7 @@ func (t *Tree) weighBurstable() error {
 	for _, request := range t.burstableCPU {
 		sum += request
 	}
-	return create(burstable, Limits{RequestedMilliCPU: sum}, 0)
+	return create(burstable(), Limits{RequestedMilliCPU: sum}, 0)
 }
 
 func create(group string, limits Limits, maxPIDs int64) error {
@@ -134,7 +119,7 @@ func create(group string, limits Limits, maxPIDs int64) error {
 
 func set(group string, resources *cgroups.Resources) error {
 	const noProcess = -1
-	manager, err := manager(group)
+	manager, err := keeper(group)
 	if err == nil {
 		err = manager.Apply(noProcess)
 	}

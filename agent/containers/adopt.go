@@ -25,7 +25,7 @@ func (r *Runtime) adopt() error {
 		if err != nil {
 			// It shows as broken, and the pod's worker stops it.
 			box = &sandbox{PodUID: uid, stopping: true}
-			box.ID = newID()
+			box.ID = NewID()
 		}
 		r.sandboxes[uid] = box
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -38,10 +37,7 @@ func (r *Runtime) Attach(ctx context.Context, id string, streams cri.Streams) er
 	if c.TTY {
 		go forwardSizes(streams.Resize, ctx.Done(), func(size cri.TerminalSize) {
 			// If this fails the container has ended, and the reads below will say so.
-			if control, err := os.OpenFile(filepath.Join(r.bundleDir(id), "ctl"), os.O_WRONLY|unix.O_NONBLOCK, 0); err == nil {
-				_, _ = fmt.Fprintf(control, "1 %d %d\n", size.Height, size.Width)
-				_ = control.Close()
-			}
+			_ = r.control(id, fmt.Sprintf("1 %d %d", size.Height, size.Width))
 		})
 	}
 	if streams.Stdin != nil && c.Stdin {

@@ -49,6 +49,11 @@ type container struct {
 
 // RunContainer implements [cri.Runtime].
 func (r *Runtime) RunContainer(ctx context.Context, podUID string, config *runtimeapi.ContainerConfig) (cri.Container, error) {
+	return r.RunContainerAs(ctx, NewID(), podUID, config)
+}
+
+// RunContainerAs is RunContainer for a caller that has chosen the ID.
+func (r *Runtime) RunContainerAs(ctx context.Context, id, podUID string, config *runtimeapi.ContainerConfig) (cri.Container, error) {
 	box, err := r.sandbox(podUID)
 	if err != nil {
 		return cri.Container{}, err
@@ -57,17 +62,16 @@ func (r *Runtime) RunContainer(ctx context.Context, podUID string, config *runti
 	if !found {
 		return cri.Container{}, fmt.Errorf("image %s is not on this node", config.Image.Image)
 	}
-	return r.run(ctx, box, image, config)
+	return r.run(ctx, id, box, image, config)
 }
 
-func (r *Runtime) run(ctx context.Context, box *sandbox, image images.Image, config *runtimeapi.ContainerConfig) (cri.Container, error) {
+func (r *Runtime) run(ctx context.Context, id string, box *sandbox, image images.Image, config *runtimeapi.ContainerConfig) (cri.Container, error) {
 	select {
 	case r.starting <- struct{}{}:
 		defer func() { <-r.starting }()
 	case <-ctx.Done():
 		return cri.Container{}, ctx.Err()
 	}
-	id := newID()
 	c := &container{exited: make(chan struct{}), record: record{
 		Container: cri.Container{
 			ID:          id,
@@ -87,6 +91,9 @@ func (r *Runtime) run(ctx context.Context, box *sandbox, image images.Image, con
 		Stdin:     config.Stdin,
 		StdinOnce: config.StdinOnce,
 	}}
+	if box.LogDir == "" || config.LogPath == "" { // conmon needs a log, even if nobody wants it
+		c.LogPath = filepath.Join(r.bundleDir(id), "log")
+	}
 	spec, err := r.prepare(c, box, image, config)
 	if err != nil {
 		return cri.Container{}, errors.Join(err, r.erase(c))

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// initName is no valid name for one of a pod's own containers.
-	initName = "POD"
+	// InitName is no valid name for one of a pod's own containers.
+	InitName = "POD"
 	initPath = "/pause"
 	initUser = 65535
 )
@@ -38,12 +38,11 @@ func (r *Runtime) runInit(ctx context.Context, box *sandbox) (id string, err err
 	if err != nil {
 		return "", err
 	}
-	c, err := r.run(ctx, box, images.Image{}, &runtimeapi.ContainerConfig{
-		Metadata: &runtimeapi.ContainerMetadata{Name: initName},
+	c, err := r.run(ctx, NewID(), box, images.Image{}, &runtimeapi.ContainerConfig{
+		Metadata: &runtimeapi.ContainerMetadata{Name: InitName},
 		Command:  []string{initPath},
 		Envs:     []*runtimeapi.KeyValue{{Key: "GOMAXPROCS", Value: []byte("1")}},
 		Mounts:   []*runtimeapi.Mount{{HostPath: self, ContainerPath: initPath, Readonly: true}},
-		LogPath:  initName + ".log",
 		Linux: &runtimeapi.LinuxContainerConfig{SecurityContext: &runtimeapi.LinuxContainerSecurityContext{
 			NamespaceOptions: &runtimeapi.NamespaceOption{Pid: runtimeapi.NamespaceMode_CONTAINER},
 			Capabilities:     &runtimeapi.Capability{DropCapabilities: []string{"ALL"}},

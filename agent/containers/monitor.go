@@ -3,6 +3,7 @@ package containers
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 
 	"skiff/agent/cgroups"
 	"skiff/agent/cri"
+	"skiff/agent/inotify"
 	"skiff/agent/logs"
 )
 
@@ -72,7 +74,10 @@ func (r *Runtime) create(c *container) (_ *monitor, err error) {
 		"--cid", c.ID, "--cuuid", c.ID, "--name", c.ID,
 		"--runtime", c.Program, "--runtime-arg", "--root="+r.stateDir(""),
 		"--bundle", bundle, "--container-pidfile", filepath.Join(bundle, "pid"), "--persist-dir", r.containerDir(c.ID),
-		"--log-path", "k8s-file:"+c.LogPath, "--log-size-max", strconv.Itoa(logs.PartBytes))
+		"--log-path", "k8s-file:"+c.LogPath)
+	if !r.CallerRotatesLogs || filepath.Dir(c.LogPath) == bundle {
+		cmd.Args = append(cmd.Args, "--log-size-max", strconv.Itoa(logs.PartBytes))
+	}
 	if c.TTY {
 		cmd.Args = append(cmd.Args, "--terminal")
 	}
@@ -119,6 +124,45 @@ func (r *Runtime) create(c *container) (_ *monitor, err error) {
 		return nil, errors.Join(err, monitor.kill())
 	}
 	return monitor, nil
+}
+
+// control sends an order to a container's conmon.
+func (r *Runtime) control(id, order string) error {
+	pipe, err := os.OpenFile(filepath.Join(r.bundleDir(id), "ctl"), os.O_WRONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(pipe, order)
+	return errors.Join(err, pipe.Close())
+}
+
+// ReopenLog has a running container's output go to a new file, once its log has been moved away.
+func (r *Runtime) ReopenLog(ctx context.Context, id string) error {
+	c, err := r.running(id)
+	if err != nil || exists(c.LogPath) { // conmon would replace that one with an empty file
+		return err
+	}
+	moved := make(chan struct{}, 1)
+	stop, err := inotify.Watch(filepath.Dir(c.LogPath), unix.IN_MOVED_TO, func() {
+		select {
+		case moved <- struct{}{}:
+		default:
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer stop()
+	for err = r.control(id, "2 0 0"); err == nil && !exists(c.LogPath); {
+		select {
+		case <-moved:
+		case <-c.exited:
+			return fmt.Errorf("container %s is not running", id)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return err
 }
 
 // awaitExit reports the container's exit, and then frees what it held.

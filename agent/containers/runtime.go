@@ -20,7 +20,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,19 +27,10 @@ import (
 	"slices"
 	"sync"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
 	"skiff/agent/cri"
 	"skiff/agent/images"
 	"skiff/internal/version"
 )
-
-// Network gives sandboxes their addresses.
-type Network interface {
-	Attach(podUID, netnsPath string, ports []*runtimeapi.PortMapping) (netip.Addr, error)
-	Detach(podUID string) error
-	Traffic(podUID string) (cri.Traffic, error)
-}
 
 // Options is what a Runtime needs.
 type Options struct {
@@ -48,7 +38,9 @@ type Options struct {
 	Programs        map[string]string
 	DataDir, RunDir string
 	Images          *images.Store
-	Network         Network
+	Network         cri.Network
+	// CallerRotatesLogs lets a log grow until [Runtime.ReopenLog].
+	CallerRotatesLogs bool
 	// OnExit is called when a container of the pod has exited.
 	OnExit func(podUID string)
 }
@@ -131,7 +123,7 @@ func (r *Runtime) Pod(uid string) cri.Pod {
 		pod.Sandbox.Ready = !box.stopping && (box.InitID == "" || init != nil && init.Exit == nil)
 	}
 	for _, c := range r.containers {
-		if c.PodUID == uid && c.Name != initName {
+		if c.PodUID == uid && c.Name != InitName {
 			pod.Containers = append(pod.Containers, c.Container)
 		}
 	}
@@ -167,7 +159,8 @@ func command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func newID() string {
+// NewID returns an ID for a container or a sandbox.
+func NewID() string {
 	var id [32]byte
 	_, _ = rand.Read(id[:]) // never fails
 	return hex.EncodeToString(id[:])

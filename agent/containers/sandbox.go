@@ -35,6 +35,8 @@ type sandbox struct {
 	Sysctls      map[string]string `json:"sysctls,omitempty"`
 	// RootID is the node's ID for the pod's root: 0, unless it has a user namespace.
 	RootID int `json:"rootID,omitempty"`
+	// IDCount is how many IDs it has from there, if its caller chose them.
+	IDCount int `json:"idCount,omitempty"`
 	// InitID is the container that holds a shared PID namespace, if any.
 	InitID string `json:"initID,omitempty"`
 
@@ -52,7 +54,7 @@ func (r *Runtime) RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxC
 	}
 	namespaces := config.GetLinux().GetSecurityContext().GetNamespaceOptions()
 	box := &sandbox{
-		Sandbox:      cri.Sandbox{ID: newID()},
+		Sandbox:      cri.Sandbox{ID: NewID()},
 		PodUID:       config.Metadata.Uid,
 		Program:      program,
 		Hostname:     config.Hostname,
@@ -62,8 +64,8 @@ func (r *Runtime) RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxC
 		HostIPC:      namespaces.GetIpc() == runtimeapi.NamespaceMode_NODE,
 		Sysctls:      config.Linux.Sysctls,
 	}
-	if users := namespaces.GetUsernsOptions(); users != nil && users.Mode == runtimeapi.NamespaceMode_POD {
-		r.takeBlock(box)
+	if err := r.chooseIDs(box, namespaces.GetUsernsOptions()); err != nil {
+		return err
 	}
 	if err := r.buildSandbox(ctx, box, config.PortMappings, namespaces.GetPid() == runtimeapi.NamespaceMode_POD); err != nil {
 		return errors.Join(err, r.StopSandbox(context.WithoutCancel(ctx), box.PodUID))
@@ -108,7 +110,7 @@ func (r *Runtime) buildSandbox(ctx context.Context, box *sandbox, ports []*runti
 func (box *sandbox) openUpNetwork() error {
 	lastGroup := math.MaxInt32
 	if box.RootID != 0 {
-		lastGroup = box.RootID + blockSize - 1
+		lastGroup = box.RootID + box.ids() - 1
 	}
 	const loopbackIndex = 1
 	return errors.Join(
@@ -185,7 +187,7 @@ func (r *Runtime) StopSandbox(ctx context.Context, podUID string) error {
 	}
 	for _, c := range inside {
 		err := r.StopContainer(ctx, c.ID, 0)
-		if err == nil && c.Name == initName {
+		if err == nil && c.Name == InitName {
 			err = r.RemoveContainer(ctx, c.ID)
 		} else if err == nil {
 			err = r.release(c)

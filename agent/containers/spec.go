@@ -134,17 +134,17 @@ func parseSignal(name string) (unix.Signal, error) {
 
 func resources(wanted *runtimeapi.LinuxContainerResources, swapAccounted bool) *specs.LinuxResources {
 	// The OCI runtime adds /dev/null and the other harmless devices.
-	limits := &specs.LinuxResources{CPU: &specs.LinuxCPU{}, Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}}
+	limits := &specs.LinuxResources{CPU: &specs.LinuxCPU{Cpus: wanted.GetCpusetCpus(), Mems: wanted.GetCpusetMems()}, Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}}
 	if shares := wanted.GetCpuShares(); shares > 0 {
 		limits.CPU.Shares = new(uint64(shares))
 	}
 	if quota := wanted.GetCpuQuota(); quota > 0 {
-		limits.CPU.Quota, limits.CPU.Period = &quota, new(uint64(wanted.CpuPeriod))
+		limits.CPU.Quota, limits.CPU.Period = &quota, new(uint64(cmp.Or(wanted.CpuPeriod, cgroups.CPUPeriod)))
 	}
 	if memory := wanted.GetMemoryLimitInBytes(); memory > 0 {
 		limits.Memory = &specs.LinuxMemory{Limit: &memory}
 		if swapAccounted {
-			limits.Memory.Swap = &memory // memory and swap together, so no swap
+			limits.Memory.Swap = new(cmp.Or(wanted.MemorySwapLimitInBytes, memory)) // memory and swap together, so by default no swap
 		}
 	}
 	for _, huge := range wanted.GetHugepageLimits() {

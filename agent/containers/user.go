@@ -29,6 +29,8 @@ func resolveUser(rootfs, imageUser string, security *runtimeapi.LinuxContainerSe
 	name, group, _ := strings.Cut(imageUser, ":")
 	if security.RunAsUser != nil {
 		name, group = strconv.FormatInt(security.RunAsUser.Value, 10), ""
+	} else if security.RunAsUsername != "" {
+		name, group = security.RunAsUsername, ""
 	}
 	if security.RunAsGroup != nil {
 		group = strconv.FormatInt(security.RunAsGroup.Value, 10)

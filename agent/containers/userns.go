@@ -1,6 +1,7 @@
 package containers
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,8 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skiff/agent/mounts"
 )
@@ -22,6 +25,27 @@ const (
 	firstBlock = 1 << 30
 	blockSize  = 1 << 16
 )
+
+func (box *sandbox) ids() int { return cmp.Or(box.IDCount, blockSize) }
+
+// chooseIDs gives a sandbox with a user namespace the IDs that its caller names, or else a block.
+func (r *Runtime) chooseIDs(box *sandbox, users *runtimeapi.UserNamespace) error {
+	switch {
+	case users == nil || users.Mode == runtimeapi.NamespaceMode_NODE:
+	case users.Mode != runtimeapi.NamespaceMode_POD:
+		return fmt.Errorf("a user namespace is the pod's or the node's, not %s", users.Mode)
+	case box.HostNetwork:
+		return errors.New("a pod with a user namespace cannot use the node's network")
+	case len(users.Uids)+len(users.Gids) == 0:
+		r.takeBlock(box)
+	case len(users.Uids) != 1 || len(users.Gids) != 1 || !proto.Equal(users.Uids[0], users.Gids[0]) ||
+		users.Uids[0].ContainerId != 0 || users.Uids[0].HostId == 0 || users.Uids[0].Length == 0:
+		return errors.New("a user namespace takes one range of IDs, the same for users and groups, that maps its root to another ID")
+	default:
+		box.RootID, box.IDCount = int(users.Uids[0].HostId), int(users.Uids[0].Length)
+	}
+	return nil
+}
 
 // takeBlock gives a sandbox the lowest free block, and lists it as being built.
 func (r *Runtime) takeBlock(box *sandbox) {
@@ -53,7 +77,7 @@ func (r *Runtime) newUserNamespaces(box *sandbox) error {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	ids := []syscall.SysProcIDMap{{HostID: box.RootID, Size: blockSize}}
+	ids := []syscall.SysProcIDMap{{HostID: box.RootID, Size: box.ids()}}
 	child := command(r.conmon, "--version")
 	child.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNET | unix.CLONE_NEWIPC, Ptrace: true,
@@ -88,5 +112,5 @@ func (r *Runtime) shift(c *container, box *sandbox, name string, paths ...string
 }
 
 func idMappings(box *sandbox) []specs.LinuxIDMapping {
-	return []specs.LinuxIDMapping{{HostID: uint32(box.RootID), Size: blockSize}}
+	return []specs.LinuxIDMapping{{HostID: uint32(box.RootID), Size: uint32(box.ids())}}
 }

@@ -57,6 +57,13 @@ type Runtime interface {
 	ForwardPort(ctx context.Context, podUID string, port int32, stream io.ReadWriter) error
 }
 
+// Network gives sandboxes their addresses.
+type Network interface {
+	Attach(podUID, netnsPath string, ports []*runtimeapi.PortMapping) (netip.Addr, error)
+	Detach(podUID string) error
+	Traffic(podUID string) (Traffic, error)
+}
+
 // Info is what a runtime is and can do. It does not change while the agent runs.
 type Info struct {
 	Name, Version string

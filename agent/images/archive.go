@@ -24,6 +24,9 @@ const (
 
 // Load stores the images of an OCI or Docker archive, which may be compressed.
 func (s *Store) Load(stream io.Reader) (loaded []Image, err error) {
+	if s.keeper != nil {
+		return nil, fmt.Errorf("this node's images are kept by %s, and the CRI has no call to load one; use a registry, or the runtime's own tool on the node (ctr -n k8s.io images import, or podman load)", s.keeper.Name())
+	}
 	// An archive may list its manifest last, so it is read from a copy.
 	spool, err := os.CreateTemp(s.stagingDir(), "archive")
 	if err != nil {

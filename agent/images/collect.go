@@ -1,6 +1,7 @@
 package images
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -26,25 +27,45 @@ func (s *Store) NoteUse(id string) {
 // RemoveLeastUsed deletes the image that has gone unused the longest, if there
 // is one to spare. An image from an archive stays as long as it has a tag.
 func (s *Store) RemoveLeastUsed(inUse map[string]bool) (removed bool, err error) {
+	s.catchUp()
 	s.commitMu.Lock()
 	defer s.commitMu.Unlock()
 	s.mu.Lock()
-	before := s.images
-	spare := slices.DeleteFunc(slices.Collect(maps.Values(before)), func(image Image) bool {
+	spare := slices.DeleteFunc(slices.Collect(maps.Values(s.images)), func(image Image) bool {
 		tagged := slices.ContainsFunc(image.Names, func(name string) bool { return !strings.Contains(name, "@") })
-		return inUse[image.ID] || image.Loaded && tagged || time.Since(s.lastUse[image.ID]) < minimumAge
+		return inUse[image.ID] || image.Pinned || image.Loaded && tagged || time.Since(s.lastUse[image.ID]) < minimumAge
 	})
 	slices.SortFunc(spare, func(a, b Image) int { return s.lastUse[a.ID].Compare(s.lastUse[b.ID]) })
 	s.mu.Unlock()
 	if len(spare) == 0 {
 		return false, nil
 	}
-	after := maps.Clone(before)
-	delete(after, spare[0].ID)
-	if err := s.replaceIndex(before, after); err != nil {
-		return false, err
+	err = s.remove(spare[0].ID)
+	return err == nil, err
+}
+
+// Remove deletes an image, which no container may be using.
+func (s *Store) Remove(id string) error {
+	s.commitMu.Lock()
+	defer s.commitMu.Unlock()
+	return s.remove(id)
+}
+
+func (s *Store) remove(id string) error {
+	if s.keeper != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), keeperTimeout)
+		defer cancel()
+		if err := s.keeper.Remove(ctx, id); err != nil {
+			return err
+		}
 	}
-	return true, s.removeUnusedLayers()
+	before := s.index()
+	after := maps.Clone(before)
+	delete(after, id)
+	if err := s.replaceIndex(before, after); err != nil {
+		return err
+	}
+	return s.removeUnusedLayers()
 }
 
 // removeUnusedLayers takes each layer away in one step, so that a crash leaves

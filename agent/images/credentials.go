@@ -1,6 +1,7 @@
 package images
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -28,11 +29,12 @@ func CredentialsFor(fullName string, secret *corev1.Secret) ([]Credential, error
 		Auths map[string]authn.AuthConfig `json:"auths"`
 	}
 	var err error
+	text := func(key string) []byte { return bytes.TrimPrefix(secret.Data[key], []byte("\ufeff")) }
 	switch secret.Type {
 	case corev1.SecretTypeDockerConfigJson:
-		err = json.Unmarshal(secret.Data[corev1.DockerConfigJsonKey], &file)
+		err = json.Unmarshal(text(corev1.DockerConfigJsonKey), &file)
 	case corev1.SecretTypeDockercfg:
-		err = json.Unmarshal(secret.Data[corev1.DockerConfigKey], &file.Auths)
+		err = json.Unmarshal(text(corev1.DockerConfigKey), &file.Auths)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read pull secret %s: %w", secret.Name, err)

@@ -16,9 +16,6 @@ import (
 	"skiff/internal/version"
 )
 
-// stallLimit is how long a registry may send nothing before a pull fails.
-const stallLimit = 2 * time.Minute
-
 // Pull asks the registry what the full name stands for now, and fetches the
 // layers that the store lacks. Equal pulls share one download, which goes on if
 // ctx ends.
@@ -38,9 +35,17 @@ func (s *Store) Pull(ctx context.Context, fullName string, credentials []Credent
 
 // login is one way to ask an endpoint.
 type login struct {
-	authn.Authenticator
-	// podCredential is set when it is not open to every pod of the node.
-	podCredential *Credential
+	// Credential is zero for none.
+	Credential
+	// pods says that it is one pod's, and not open to every pod of the node.
+	pods bool
+}
+
+func (l login) authenticator() authn.Authenticator {
+	if l.Credential == (Credential{}) {
+		return authn.Anonymous
+	}
+	return authn.FromConfig(authn.AuthConfig(l.Credential))
 }
 
 func (s *Store) pullFromAny(fullName string, credentials []Credential) (Image, error) {
@@ -51,6 +56,9 @@ func (s *Store) pullFromAny(fullName string, credentials []Credential) (Image, e
 	settings, err := readRegistries(s.Access.RegistriesFile)
 	if err != nil {
 		return Image{}, err
+	}
+	if s.keeper != nil {
+		settings.Mirrors = nil // it has its own
 	}
 	endpoints, failures := settings.endpoints(reference.Domain(named), reference.Path(named))
 	for _, at := range endpoints {
@@ -72,7 +80,7 @@ func (s *Store) logins(at endpoint, fullName string, credentials []Credential) (
 	var nodeCredentials []Credential
 	if at.origin {
 		for _, credential := range credentials {
-			all = append(all, login{authn.FromConfig(authn.AuthConfig(credential)), &credential})
+			all = append(all, login{credential, true})
 		}
 		nodeCredentials, err = s.Access.providedCredentials(fullName)
 	}
@@ -80,30 +88,35 @@ func (s *Store) logins(at endpoint, fullName string, credentials []Credential) (
 		nodeCredentials = append(nodeCredentials, Credential{Username: own.Username, Password: own.Password, Auth: own.Auth, IdentityToken: own.IdentityToken})
 	}
 	for _, credential := range nodeCredentials {
-		all = append(all, login{Authenticator: authn.FromConfig(authn.AuthConfig(credential))})
+		all = append(all, login{Credential: credential})
 	}
 	if len(all) == 0 {
-		all = []login{{Authenticator: authn.Anonymous}}
+		all = []login{{}}
 	}
 	return all, err
 }
 
 func (s *Store) pull(named reference.Named, at endpoint, as login) (Image, error) {
+	if s.keeper != nil {
+		return s.pullByKeeper(named.String(), as)
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	stalled := time.AfterFunc(stallLimit, func() { cancel(errors.New("the registry stopped sending")) })
-	defer stalled.Stop()
+	// Only time spent waiting for the registry counts, and not that for a layer which another pull is fetching.
+	waiting := func() (done func() bool) {
+		return time.AfterFunc(s.stallLimit, func() { cancel(errors.New("the registry stopped sending")) }).Stop
+	}
 	transport, err := at.transport()
 	if err != nil {
 		return Image{}, err
 	}
 	defer transport.CloseIdleConnections()
 
-	src, err := resolve(named, at, func() { stalled.Reset(stallLimit) }, remote.WithContext(ctx), remote.WithAuth(as.Authenticator), remote.WithTransport(transport))
+	src, err := resolve(named, at, waiting, remote.WithContext(ctx), remote.WithAuth(as.authenticator()), remote.WithTransport(transport))
 	if err != nil {
 		return Image{}, err
 	}
-	src.credential = as.podCredential
+	src.as = as
 	arrived, err := s.add([]source{src})
 	if err != nil {
 		return Image{}, err
@@ -111,9 +124,13 @@ func (s *Store) pull(named reference.Named, at endpoint, as login) (Image, error
 	return arrived[0], nil
 }
 
+// stopwatch times one wait for a registry.
+type stopwatch func() (done func() bool)
+
 // resolve fetches an image's manifest and configuration. The library checks
 // each against its digest.
-func resolve(named reference.Named, at endpoint, progress func(), options ...remote.Option) (source, error) {
+func resolve(named reference.Named, at endpoint, waiting stopwatch, options ...remote.Option) (source, error) {
+	defer waiting()()
 	var scheme []name.Option
 	if at.plain {
 		scheme = append(scheme, name.Insecure)
@@ -145,8 +162,9 @@ func resolve(named reference.Named, at endpoint, progress func(), options ...rem
 	layers, err := image.Layers()
 	for _, layer := range layers {
 		src.layers = append(src.layers, func() (io.ReadCloser, error) {
+			defer waiting()()
 			blob, err := layer.Compressed()
-			return watchedBlob{blob, progress}, err
+			return watchedBlob{blob, waiting}, err
 		})
 	}
 	return src, err
@@ -154,10 +172,10 @@ func resolve(named reference.Named, at endpoint, progress func(), options ...rem
 
 type watchedBlob struct {
 	io.ReadCloser
-	progress func()
+	waiting stopwatch
 }
 
 func (b watchedBlob) Read(p []byte) (int, error) {
-	b.progress()
+	defer b.waiting()()
 	return b.ReadCloser.Read(p)
 }

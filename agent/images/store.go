@@ -4,6 +4,9 @@
 // layer is verified and unpacked once, in overlayfs's format, and counts only
 // after it is on disk whole. An image that is refused leaves nothing.
 //
+// With containerd or CRI-O the layers are theirs ([OpenKept]), and the store only
+// decides who may use an image, which logins to try and what to collect.
+//
 //	index.json       names, settings and layers of every image
 //	layers/<digest>  one layer: its files, and its size
 //	staging/         work in progress, emptied at each start
@@ -20,6 +23,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/distribution/reference"
@@ -44,6 +48,8 @@ type Image struct {
 	Public bool `json:"public,omitempty"`
 	// Loaded is set once it came from an archive, and so may not be had again.
 	Loaded bool `json:"loaded,omitempty"`
+	// Pinned is one that a keeper needs for itself.
+	Pinned bool `json:"pinned,omitempty"`
 	// PulledWith holds fingerprints of the credentials that a registry accepted.
 	PulledWith []string `json:"pulledWith,omitempty"`
 }
@@ -77,6 +83,13 @@ func (i Image) Allows(credentials []Credential) bool {
 	})
 }
 
+// openTo records who has been able to get the image.
+func (i *Image) openTo(as login) {
+	if i.Public = !as.pods; as.pods {
+		i.PulledWith = []string{as.fingerprint()}
+	}
+}
+
 // Store is safe for concurrent use.
 type Store struct {
 	// Access is set before the first pull.
@@ -84,6 +97,11 @@ type Store struct {
 
 	dir   string
 	pulls singleflight.Group
+	// stallLimit is how long a registry may send nothing before a pull fails.
+	stallLimit time.Duration
+	// keeper is nil when the layers are in dir.
+	keeper    Keeper
+	pullsMade atomic.Int64
 
 	commitMu sync.Mutex // orders changes to layers/ and index.json
 
@@ -96,7 +114,7 @@ type Store struct {
 
 // Open opens or creates the store in dir.
 func Open(dir string) (*Store, error) {
-	s := &Store{dir: dir, images: map[string]Image{}, lastUse: map[string]time.Time{}, staged: map[string]*stagedLayer{}, changed: make(chan struct{})}
+	s := &Store{dir: dir, stallLimit: 2 * time.Minute, images: map[string]Image{}, lastUse: map[string]time.Time{}, staged: map[string]*stagedLayer{}, changed: make(chan struct{})}
 	if err := mounts.Remove(s.stagingDir()); err != nil {
 		return nil, err
 	}
@@ -142,14 +160,24 @@ func Normalize(name string) (string, error) {
 	return named.String(), nil
 }
 
+// Lookup finds an image by a name as a user may write it, or by its ID.
+func (s *Store) Lookup(name string) (Image, bool) {
+	if full, err := Normalize(name); err == nil {
+		if image, found := s.Find(full); found {
+			return image, true
+		}
+	}
+	return s.Find(name)
+}
+
 // Find looks an image up by its ID or its full name.
 func (s *Store) Find(name string) (Image, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if image, found := s.images[name]; found {
+	s.catchUp()
+	index := s.index()
+	if image, found := index[name]; found {
 		return image, true
 	}
-	for _, image := range s.images {
+	for _, image := range index {
 		if slices.Contains(image.Names, name) {
 			return image, true
 		}
@@ -159,9 +187,15 @@ func (s *Store) Find(name string) (Image, bool) {
 
 // List returns every image, ordered by ID.
 func (s *Store) List() []Image {
+	s.catchUp()
+	return slices.SortedFunc(maps.Values(s.index()), func(a, b Image) int { return strings.Compare(a.ID, b.ID) })
+}
+
+// index returns the images by ID. The map is never changed, only replaced.
+func (s *Store) index() map[string]Image {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Values(s.images), func(a, b Image) int { return strings.Compare(a.ID, b.ID) })
+	return s.images
 }
 
 // Changed returns a channel that is closed when the list of images next changes.
@@ -174,9 +208,7 @@ func (s *Store) Changed() <-chan struct{} {
 // record adds images to the index, taking their names from whichever had them.
 // The caller holds commitMu.
 func (s *Store) record(arrived []Image) error {
-	s.mu.Lock()
-	before := s.images
-	s.mu.Unlock()
+	before := s.index()
 	after := maps.Clone(before)
 	for _, image := range arrived {
 		known := after[image.ID]

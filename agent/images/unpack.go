@@ -33,9 +33,8 @@ type source struct {
 	config []byte
 	// layers open the layers, compressed or not, lowest first.
 	layers []func() (io.ReadCloser, error)
-	// credential is nil when the image needed none of a pod's.
-	credential *Credential
-	loaded     bool
+	as     login
+	loaded bool
 }
 
 // stagedLayer is a layer being unpacked, shared by all the images that wait for it.
@@ -92,12 +91,9 @@ func describe(src source) (Image, error) {
 		ID:     digestOf(src.config),
 		Names:  src.names,
 		Config: Config{User: c.User, Env: c.Env, Entrypoint: c.Entrypoint, Cmd: c.Cmd, WorkingDir: c.WorkingDir, StopSignal: c.StopSignal, Volumes: slices.Sorted(maps.Keys(c.Volumes))},
-		Public: src.credential == nil,
 		Loaded: src.loaded,
 	}
-	if src.credential != nil {
-		image.PulledWith = []string{src.credential.fingerprint()}
-	}
+	image.openTo(src.as)
 	for _, digest := range file.RootFS.DiffIDs {
 		if digest.Algorithm != "sha256" {
 			return Image{}, fmt.Errorf("layer digest %q is not SHA-256", digest)

@@ -52,6 +52,7 @@ type Network struct {
 	policies *policies
 
 	receivers receivers
+	alone     sync.Once
 
 	changed, ready chan struct{}
 

@@ -96,7 +96,7 @@ func (m *Manager) availableMemory() (int64, error) {
 	if err != nil || memory.Total-memory.Available < part-machine.MemoryReserve { // the pods cannot be using theirs up
 		return memory.Available, err
 	}
-	pods, err := cgroups.Measure(cgroups.Root)
+	pods, err := cgroups.Measure(cgroups.Root())
 	return min(memory.Available, max(part-pods.WorkingSetBytes, 0)), err
 }
 
