@@ -39,7 +39,7 @@ func refuseAdministratorCertificates(_ context.Context, request *registry.Reques
 func (c *Chain) checkSigner(ctx context.Context, request *registry.Request) error {
 	obj, isSigning := request.New.(*certificatesv1.CertificateSigningRequest)
 	old, isUpdate := request.Old.(*certificatesv1.CertificateSigningRequest)
-	if !isSigning || !isUpdate || request.Name == "" || equality.Semantic.DeepEqual(obj.Status, old.Status) {
+	if !isSigning || !isUpdate || request.Name == "" || request.Internal() || equality.Semantic.DeepEqual(obj.Status, old.Status) {
 		return nil
 	}
 	verb := "sign"

@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"skiff/master/control"
 	"skiff/master/pods"
 )
 
@@ -77,10 +76,10 @@ func (s *scheduler) explain(ctx context.Context, c *candidate) {
 				Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: wanted.whyNot, ObservedGeneration: pod.Generation,
 			})
 		})
-		if control.Overtaken(err) {
+		if s.overtook(pod, err) {
 			continue
 		}
-		if s.events.Warning(pod, "FailedScheduling", "%s", wanted.whyNot); err != nil {
+		if s.events.Warning(pod, "FailedScheduling", "%s", wanted.whyNot); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot say why a pod waits", "namespace", pod.Namespace, "name", pod.Name, "error", err)
 		}
 		return

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"skiff/master/control"
+	"skiff/master/kinds"
 	"skiff/master/pods"
 )
 
@@ -144,16 +146,29 @@ type budget struct {
 	allowed  int32
 }
 
+// evict outlasts other writers, since a failure costs the preemptor its place.
 func (s *scheduler) evict(ctx context.Context, victim, preemptor *corev1.Pod, node string) error {
-	pod := s.pods.Get(victim.Namespace, victim.Name)
-	if pod == nil || pod.UID != victim.UID || pod.DeletionTimestamp != nil {
-		return nil
+	for {
+		pod := s.pods.Get(victim.Namespace, victim.Name)
+		if pod == nil || pod.UID != victim.UID || pod.DeletionTimestamp != nil {
+			return nil
+		}
+		marked, err := s.pods.EditStatus(ctx, pod, func(pod *corev1.Pod) {
+			pods.MarkDisrupted(pod, corev1.PodReasonPreemptionByScheduler, "default-scheduler: preempting to accommodate a higher priority pod")
+		})
+		if err == nil {
+			if marked.ResourceVersion != pod.ResourceVersion {
+				s.events.Normal(pod, "Preempted", "Preempted by pod %s on node %s", preemptor.UID, node)
+			}
+			err = s.pods.Delete(ctx, pod)
+		}
+		if !s.overtook(pod, err) {
+			return err
+		}
 	}
-	if _, err := s.pods.EditStatus(ctx, pod, func(pod *corev1.Pod) {
-		pods.MarkDisrupted(pod, corev1.PodReasonPreemptionByScheduler, "default-scheduler: preempting to accommodate a higher priority pod")
-	}); err != nil {
-		return err
-	}
-	s.events.Normal(pod, "Preempted", "Preempted by pod %s on node %s", preemptor.UID, node)
-	return s.pods.Delete(ctx, pod)
+}
+
+// overtook reports whether a write failed because the pod has changed, so that it is worth repeating at once.
+func (s *scheduler) overtook(pod *corev1.Pod, err error) bool {
+	return control.Overtaken(err) && s.actor.Unchanged(kinds.Pods.Kind, pod) != nil
 }

@@ -78,6 +78,7 @@ func (c *controller) sync(ctx context.Context, key control.Key) (time.Duration, 
 		return 0, nil
 	}
 	r := &run{c, scaler, *scaler.Status.DeepCopy()}
+	r.status.ObservedGeneration = &scaler.Generation
 	if err := r.scale(ctx); err != nil {
 		return 0, err
 	}
@@ -108,7 +109,7 @@ func (r *run) fail(conditionType autoscalingv2.HorizontalPodAutoscalerConditionT
 
 func (r *run) target(ctx context.Context) (*registry.Resource, *autoscalingv1.Scale, error) {
 	ref := r.scaler.Spec.ScaleTargetRef
-	resource := r.actor.Registry.Catalog().FindKind(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind())
+	resource := r.actor.Registry.Catalog().FindKind(kindOf(ref))
 	if resource == nil || resource.Scale == nil {
 		return nil, nil, fmt.Errorf("%s %s has no scale subresource", ref.APIVersion, ref.Kind)
 	}
@@ -149,6 +150,21 @@ func (r *run) scale(ctx context.Context) error {
 	return nil
 }
 
+// rival names another autoscaler of the same target, if there is one.
+func (r *run) rival() string {
+	own := r.scaler.Spec.ScaleTargetRef
+	for _, other := range r.autoscalers.List(r.scaler.Namespace) {
+		if theirs := other.Spec.ScaleTargetRef; other.Name != r.scaler.Name && theirs.Name == own.Name && kindOf(theirs) == kindOf(own) {
+			return other.Name
+		}
+	}
+	return ""
+}
+
+func kindOf(ref autoscalingv2.CrossVersionObjectReference) schema.GroupKind {
+	return schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
+}
+
 func (r *run) choose(ctx context.Context, scale *autoscalingv1.Scale, past *memory, now time.Time) (replicas int32, why string) {
 	spec, current := &r.scaler.Spec, scale.Spec.Replicas
 	fewest := ptr.Deref(spec.MinReplicas, 1)
@@ -164,8 +180,12 @@ func (r *run) choose(ctx context.Context, scale *autoscalingv1.Scale, past *memo
 		r.fail(autoscalingv2.ScalingActive, "InvalidSelector", errors.New("the target's scale has no usable selector"))
 		return current, ""
 	}
+	if rival := r.rival(); rival != "" {
+		r.fail(autoscalingv2.ScalingActive, "AmbiguousSelector", fmt.Errorf("the autoscaler %s has the same target, and they would undo each other", rival))
+		return current, ""
+	}
 	up, down := rulesOf(spec, current)
-	s := subject{scale.Namespace, scale.Status.Selector, current, r.pods.Select(scale.Namespace, selector), 1 - tolerance(down), 1 + tolerance(up)}
+	s := subject{scale.Namespace, scale.Status.Selector, current, r.pods.Select(scale.Namespace, selector), 1 - tolerance(down), 1 + tolerance(up), now}
 	best, failed := proposal{replicas: -1}, false
 	r.status.CurrentMetrics = make([]autoscalingv2.MetricStatus, len(spec.Metrics))
 	for i, metric := range spec.Metrics {
@@ -183,6 +203,11 @@ func (r *run) choose(ctx context.Context, scale *autoscalingv1.Scale, past *memo
 	}
 	r.set(autoscalingv2.ScalingActive, true, "ValidMetricFound", "the replica count was calculated from "+best.why)
 	replicas, limit := past.decide(spec, current, best.replicas, now)
+	if limit == "" && replicas > best.replicas {
+		r.set(autoscalingv2.AbleToScale, true, "ScaleDownStabilized", "a recent recommendation was higher, and holds for now")
+	} else if limit == "" && replicas < best.replicas {
+		r.set(autoscalingv2.AbleToScale, true, "ScaleUpStabilized", "a recent recommendation was lower, and holds for now")
+	}
 	if limit == "" {
 		r.set(autoscalingv2.ScalingLimited, false, "DesiredWithinRange", "the desired count is within the acceptable range")
 	} else {

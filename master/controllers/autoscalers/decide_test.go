@@ -9,11 +9,12 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
 
 func TestUtilization(t *testing.T) {
-	const missing, unready = -1, -2
+	const missing, unready, swamped = -1, -2, 201
 	for name, test := range map[string]struct {
 		used []int64 // thousandths of a CPU, where 100 are requested and 50 wanted
 		want int32
@@ -23,13 +24,18 @@ func TestUtilization(t *testing.T) {
 		"under":                        {[]int64{10, 10, 10, 10}, 1},
 		"a missing pod may be busy":    {[]int64{10, 10, 10, missing}, 3},
 		"a missing pod may be idle":    {[]int64{60, missing}, 2},
+		"a pod that load made unready": {[]int64{99, swamped}, 6},
 		"starting pods will soon help": {[]int64{150, unready, unready}, 3},
 	} {
-		s, values := subject{replicas: int32(len(test.used)), low: 0.9, high: 1.1}, map[string]int64{}
+		s, values := subject{replicas: int32(len(test.used)), low: 0.9, high: 1.1, now: time.Now()}, map[string]int64{}
 		for i, used := range test.used {
 			pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("100m")}}}}}}
 			if pod.Name = strconv.Itoa(i); used != unready {
 				pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+			}
+			if used == swamped {
+				pod.Status.StartTime = new(metav1.NewTime(s.now.Add(-time.Hour)))
+				pod.Status.Conditions[0].Status, pod.Status.Conditions[0].LastTransitionTime = corev1.ConditionFalse, metav1.NewTime(s.now)
 			}
 			if s.pods = append(s.pods, pod); used != missing {
 				values[pod.Name] = used

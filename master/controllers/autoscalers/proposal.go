@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +23,7 @@ type subject struct {
 	pods                []*corev1.Pod
 	// A ratio of use to target between these calls for no change.
 	low, high float64
+	now       time.Time
 }
 
 // proposal is what one metric asks for.
@@ -112,7 +114,7 @@ func (s subject) perPod(values map[string]int64, target autoscalingv2.MetricTarg
 		}
 		value, known := values[pod.Name]
 		into := &measured
-		if pod.Status.Phase == corev1.PodPending || known && name == corev1.ResourceCPU && !pods.Ready(pod) {
+		if pod.Status.Phase == corev1.PodPending || known && name == corev1.ResourceCPU && startingUp(pod, s.now) {
 			into = &unready
 		} else if !known {
 			into = &missing
@@ -140,6 +142,17 @@ func (s subject) perPod(values map[string]int64, target autoscalingv2.MetricTarg
 	}
 	damped := measured.used / (measured.allowed + missing.allowed + unready.allowed)
 	return max(s.replicas, s.scaled(max(damped, 1), measured.count+missing.count+unready.count)), current, nil
+}
+
+// startingUp reports whether a pod's CPU use may be that of its start. Later on
+// a pod that has turned unready still counts, since load may be the cause.
+func startingUp(pod *corev1.Pod, now time.Time) bool {
+	const startUp, firstVerdict = 5 * time.Minute, 30 * time.Second
+	ready, started := pods.Condition(pod, corev1.PodReady), pod.Status.StartTime
+	if pods.Ready(pod) {
+		return false
+	}
+	return ready == nil || started == nil || now.Sub(started.Time) < startUp || ready.LastTransitionTime.Sub(started.Time) < firstVerdict
 }
 
 // requestOf is zero if any container that counts has no request.

@@ -79,7 +79,7 @@ func selectorText(selector *metav1.LabelSelector) string {
 func (r readings) custom(ctx context.Context, namespace string, of autoscalingv2.CrossVersionObjectReference, selector string, metric autoscalingv2.MetricIdentifier) (map[string]int64, error) {
 	served := r.elsewhere()
 	index := slices.IndexFunc(served, func(name schema.GroupVersion) bool { return name.Group == customGroup })
-	kind := r.registry.Catalog().FindKind(schema.FromAPIVersionAndKind(of.APIVersion, of.Kind).GroupKind())
+	kind := r.registry.Catalog().FindKind(kindOf(of))
 	if index < 0 || kind == nil {
 		return nil, fmt.Errorf("no server has %s for the kind %s", customGroup, of.Kind)
 	}

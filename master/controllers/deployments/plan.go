@@ -104,9 +104,18 @@ func (r rollout) resize(sizes []int32) {
 	surge, _ := r.slack()
 	allowed := r.wanted() + surge
 	for i, size := range sizes {
-		sizes[i] = int32(int64(size) * int64(allowed) / int64(total)) //nolint:gosec // at most allowed
+		// Each goes by the bound that it was sized under, since only some may have been written at the last try.
+		before, err := strconv.Atoi(r.sets[i].Annotations[maxAnnotation])
+		if err != nil || before < int(size) {
+			before = int(total)
+		}
+		sizes[i] = int32(math.Round(float64(size) * float64(allowed) / float64(max(before, 1))))
 	}
-	sizes[largest] += allowed - sum(sizes)
+	// What rounding has left over goes to the largest, and what it has added comes from the largest that there then is.
+	sizes[largest] += max(0, allowed-sum(sizes))
+	for sum(sizes) > allowed {
+		sizes[slices.Index(sizes, slices.Max(sizes))]--
+	}
 }
 
 // roll grows the current set as far as the surge allows, and shrinks the old
@@ -114,7 +123,14 @@ func (r rollout) resize(sizes []int32) {
 func (r rollout) roll(sizes []int32) {
 	surge, unavailable := r.slack()
 	last := len(sizes) - 1
-	sizes[last] = min(r.wanted(), sizes[last]+max(0, r.wanted()+surge-sum(sizes)))
+	room := r.wanted() + surge - sum(sizes)
+	for i, set := range r.old() {
+		// Room is free only once the set's own controller has deleted the pods.
+		if room -= max(0, set.Status.Replicas-sizes[i]); set.Status.ObservedGeneration < set.Generation {
+			room = min(room, 0)
+		}
+	}
+	sizes[last] = min(r.wanted(), sizes[last]+max(0, room))
 	// A set's status may still count pods that its spec has given up.
 	available := make([]int32, len(sizes))
 	for i, set := range r.sets {

@@ -56,12 +56,15 @@ func TestResizing(t *testing.T) {
 	three, two := intstr.FromInt32(3), intstr.FromInt32(2)
 	paused := rolling(10, 10, three, two, 8, 5)
 	paused.Spec.Paused = true
+	halfWritten := rolling(30, 10, three, two, 20, 5)
+	halfWritten.sets[0].Annotations[desiredAnnotation], halfWritten.sets[0].Annotations[maxAnnotation], halfWritten.sets[1].Annotations[maxAnnotation] = "30", "33", "13"
 	for name, test := range map[string]struct {
 		rollout
 		want []int32
 	}{
 		"a settled set takes the whole change": {rolling(7, 3, three, two, 0, 3), []int32{0, 7}},
-		"mid-rollout it is shared":             {rolling(30, 10, three, two, 8, 5), []int32{21, 12}},
+		"mid-rollout it is shared":             {rolling(30, 10, three, two, 8, 5), []int32{20, 13}},
+		"after one of two writes":              {halfWritten, []int32{20, 13}},
 		"to nothing":                           {rolling(0, 10, three, two, 8, 5), []int32{0, 0}},
 		"from nothing":                         {rolling(4, 0, three, two, 0, 0), []int32{0, 4}},
 		"a paused rollout stands still":        {paused, []int32{8, 5}},

@@ -14,8 +14,9 @@ import (
 	"skiff/master/pods"
 )
 
-// maxChanges bounds one sync, so that a change of mind takes effect soon.
-const maxChanges = 500
+// maxChanges bounds one sync, so that a change of mind takes effect soon. It
+// grows with the set, since each sync reads all of the pods.
+func maxChanges(active int) int { return max(500, active/4) }
 
 // wish is the spec that the two kinds share.
 type wish struct {
@@ -36,7 +37,7 @@ type census struct {
 func plan(wanted int32, owned []*corev1.Pod) (create int, remove []*corev1.Pod) {
 	active := slices.DeleteFunc(slices.Clone(owned), func(pod *corev1.Pod) bool { return !pods.Active(pod) })
 	if len(active) <= int(wanted) {
-		return min(int(wanted)-len(active), maxChanges), nil
+		return min(int(wanted)-len(active), maxChanges(len(active))), nil
 	}
 	slices.SortFunc(active, func(a, b *corev1.Pod) int { return cmp.Or(compareWorth(a, b), compareAge(a, b)) })
 	// A pod's depth is how many more deserving ones share its node. The deepest go first, which keeps the rest spread.
@@ -46,7 +47,7 @@ func plan(wanted int32, owned []*corev1.Pod) (create int, remove []*corev1.Pod) 
 		onNode[pod.Spec.NodeName]++
 	}
 	slices.SortStableFunc(active, func(a, b *corev1.Pod) int { return cmp.Or(compareWorth(a, b), cmp.Compare(depth[b], depth[a])) })
-	return 0, active[:min(len(active)-int(wanted), maxChanges)]
+	return 0, active[:min(len(active)-int(wanted), maxChanges(len(active)))]
 }
 
 // compareWorth puts first the pod that has come least far, or that its user values least.
