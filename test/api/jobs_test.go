@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"skiff/test/harness"
 )
 
 const (
@@ -119,4 +121,90 @@ func TestCronJobStartsWhatItMissed(t *testing.T) {
 	s.exit(s.awaitCount(pods, 1)[0], 0)
 	s.awaitCount(jobs, 0)
 	s.awaitAnswer(http.StatusOK, "lastSuccessfulTime", func() reply { return s.get(cronJobs + "/a") })
+}
+
+func TestJobAdoptsAndReleases(t *testing.T) {
+	s := start(t)
+	s.create(jobs, named("a")+jobSpec("parallelism: 2"))
+	pod := pods + "/" + s.awaitCount(pods, 2)[0]
+	s.patch(pod, `{"metadata":{"ownerReferences":null}}`)
+	s.await(pod, "metadata.ownerReferences[0].name", "a")
+	s.patch(pod, `{"metadata":{"labels":null}}`)
+	s.await(pod, "metadata.ownerReferences", "")
+	s.await(pod, "metadata.finalizers", "")
+	s.awaitCount(pods+"?labelSelector=job-name=a", 2)
+}
+
+func TestIndexesFailAndSucceedByPolicy(t *testing.T) {
+	const ignoreDisruption = "podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]}"
+	for name, test := range map[string]struct {
+		spec string
+		// exits are index:code in turn, where 137 follows an eviction.
+		exits, reason, completed, failedPods string
+	}{
+		"retried once":     {"backoffLimitPerIndex: 1", "0:0 1:1 2:0 1:1", "FailedIndexes", "0,2", "2"},
+		"not retried":      {"backoffLimitPerIndex: 5, podFailurePolicy: {rules: [{action: FailIndex, onExitCodes: {operator: In, values: [9]}}]}", "0:9 1:0 2:0", "FailedIndexes", "1,2", "1"},
+		"too many":         {"backoffLimitPerIndex: 0, maxFailedIndexes: 0", "1:0 2:0 0:1", "MaxFailedIndexesExceeded", "1,2", "1"},
+		"eviction ignored": {"backoffLimit: 0, " + ignoreDisruption, "1:0 2:0 0:137 0:0", "CompletionsReached", "0-2", ""},
+		"all of them":      {"successPolicy: {rules: [{succeededCount: 3}]}", "0:0 1:0 2:0", "SuccessPolicy", "0-2", ""},
+		"any one":          {"successPolicy: {rules: [{succeededCount: 1}]}", "2:0", "SuccessPolicy", "2", "any"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t)
+			s.create(jobs, named("a")+jobSpec("completionMode: Indexed, completions: 3, parallelism: 3, "+test.spec))
+			for step := range strings.FieldsSeq(test.exits) {
+				var index, code int
+				_, err := fmt.Sscanf(step, "%d:%d", &index, &code)
+				harness.Check(t, err)
+				pod := s.podOfIndex(index)
+				if code == 137 {
+					s.patch(pods+"/"+pod+"/status", `{"status":{"conditions":[{"type":"DisruptionTarget","status":"True"}]}}`)
+				}
+				s.exit(pod, code).is(http.StatusOK)
+			}
+			done := s.await(jobs+"/a", "status.conditions[*].reason", test.reason+" "+test.reason).has("status.completedIndexes", test.completed)
+			if test.failedPods != "any" {
+				done.has("status.failed", test.failedPods)
+			}
+		})
+	}
+}
+
+func TestCronJobConcurrency(t *testing.T) {
+	s := start(t)
+	for name, test := range map[string]struct {
+		spec string
+		// first and second say whether the Jobs of two times in turn are there at the end.
+		first, second bool
+	}{
+		"allow": {"concurrencyPolicy: Allow", true, true}, "forbid": {"concurrencyPolicy: Forbid", true, false},
+		"replace": {"concurrencyPolicy: Replace", false, true}, "suspend": {"suspend: true", false, false},
+	} {
+		hoursAgo := func(hours time.Duration) time.Time {
+			return time.Now().UTC().Add(-hours * time.Hour).Truncate(time.Hour)
+		}
+		first, second, path := hoursAgo(12), hoursAgo(6), cronJobs+"/"+name
+		jobFor := func(due time.Time) string { return fmt.Sprint(name, "-", due.Unix()/60) }
+		s.create(cronJobs, named(name)+fmt.Sprintf(`spec: {schedule: "0 %d * * *", timeZone: Etc/UTC, jobTemplate: {metadata: {labels: {of: %s}}, %s}, %s}`, first.Hour(), name, jobSpec(""), test.spec))
+		s.patch(path+"/status", `{"status":{"lastScheduleTime":"2020-01-01T00:00:00Z"}}`)
+		if name != "suspend" {
+			s.await(path, "status.active[*].name", jobFor(first))
+		}
+		s.patch(path, fmt.Sprintf(`{"spec":{"schedule":"0 %d * * *"}}`, second.Hour()))
+		var want []string
+		if test.first {
+			want = append(want, jobFor(first))
+		}
+		if test.second {
+			want = append(want, jobFor(second))
+		}
+		switch name {
+		case "forbid":
+			s.awaitEvent("default", "JobAlreadyActive", "forbid")
+		case "suspend": // the controller has looked once it has dropped this
+			s.patch(path+"/status", `{"status":{"active":[{"name":"stale"}]}}`)
+		}
+		s.await(path, "status.active[*].name", strings.Join(want, " "))
+		s.get(jobs+"?labelSelector=of="+name).has("items[*].metadata.name", strings.Join(want, " "))
+	}
 }

@@ -23,11 +23,22 @@ const mutation = `failurePolicy: Fail, reinvocationPolicy: Never, matchConstrain
 // TestEveryVerb takes kinds that the other tests do not through their whole life.
 func TestEveryVerb(t *testing.T) {
 	s := start(t)
+	selecting := "selector: {matchLabels: {app: a}}, " + podTemplate("a")
 	for _, kind := range []struct {
 		groupVersion, collection, spec string
 		hasStatus                      bool
 	}{
 		{"/api/v1", "/namespaces/default/resourcequotas", "spec: {}", true},
+		{"/api/v1", "/namespaces/default/limitranges", "spec: {limits: []}", false},
+		{"/api/v1", "/namespaces/default/replicationcontrollers", "spec: {replicas: 0, " + podTemplate("a") + "}", true},
+		{"/apis/apps/v1", "/namespaces/default/controllerrevisions", "revision: 1\ndata: {}", false},
+		{"/apis/apps/v1", "/namespaces/default/daemonsets", "spec: {" + selecting + "}", true},
+		{"/apis/apps/v1", "/namespaces/default/replicasets", "spec: {replicas: 0, " + selecting + "}", true},
+		{"/apis/apps/v1", "/namespaces/default/deployments", "spec: {replicas: 0, " + selecting + "}", true},
+		{"/apis/apps/v1", "/namespaces/default/statefulsets", "spec: {replicas: 0, " + selecting + "}", true},
+		{"/apis/batch/v1", "/namespaces/default/jobs", jobSpec("suspend: true"), true},
+		{"/apis/batch/v1", "/namespaces/default/cronjobs", "spec: {schedule: '@yearly', suspend: true, jobTemplate: {" + jobSpec("") + "}}", true},
+		{"/apis/policy/v1", "/namespaces/default/poddisruptionbudgets", "spec: {minAvailable: 1}", true},
 		{"/apis/flowcontrol.apiserver.k8s.io/v1", "/flowschemas", "spec: {priorityLevelConfiguration: {name: any}}", true},
 		{"/apis/flowcontrol.apiserver.k8s.io/v1", "/prioritylevelconfigurations", "spec: {type: Limited, limited: {limitResponse: {type: Reject}}}", true},
 		{"/apis/storagemigration.k8s.io/v1", "/storageversionmigrations", "spec: {resource: {group: apps, resource: deployments}}", true},
@@ -55,10 +66,11 @@ func TestEveryVerb(t *testing.T) {
 			s.patch(path+"/a/status", `{"status":{}}`)
 			s.awaitAnswer(http.StatusOK, "", func() reply { return s.put(path+"/a/status", s.get(path+"/a/status").body) })
 		}
-		s.get(path+"?labelSelector=set").has("items[*].metadata.name", "a b")
-		s.remove(path + "/a")
+		s.get(kind.groupVersion+"/"+plural+"?labelSelector=set").has("items[*].metadata.name", "a b")
+		s.remove(path + "/a?propagationPolicy=Background")
 		s.remove(path+"?labelSelector=set").has("items[*].metadata.name", "b")
-		s.get(path).has("items[*].metadata.name", "other")
+		s.await(path, "items[*].metadata.name", "other")
+		s.remove(path + "/other?propagationPolicy=Background")
 	}
 }
 

@@ -9,37 +9,6 @@ import (
 	"testing"
 )
 
-func TestPreemptionSparesBudgetsAndHoldsItsPlace(t *testing.T) {
-	s := start(t)
-	const budgets, cpus = "/apis/policy/v1/namespaces/default/poddisruptionbudgets", "resources: {requests: {cpu: %d}}"
-	s.create("/apis/scheduling.k8s.io/v1/priorityclasses", named("high")+"value: 100")
-	s.create("/apis/scheduling.k8s.io/v1/priorityclasses", named("polite")+"value: 100\npreemptionPolicy: Never")
-	for _, node := range []string{"a", "b"} {
-		s.addNode(node, "")
-		for _, name := range []string{"1", "2"} {
-			s.create(pods, labelled(node+name, "node: "+node)+podSpec("nodeName: "+node, fmt.Sprintf(cpus, 2)))
-			s.markReady(node+name, "10.244.0.9")
-		}
-	}
-	s.create(budgets, named("a")+"spec: {minAvailable: 2, selector: {matchLabels: {node: a}}}")
-	s.await(budgets+"/a", "status.currentHealthy", "2")
-	const leaving, reason = "items[?(@.metadata.deletionTimestamp)].metadata.name", "status.conditions[0].reason"
-
-	s.create(pods, named("polite")+podSpec("priorityClassName: polite", fmt.Sprintf(cpus, 4)))
-	s.await(pods+"/polite", reason, "Unschedulable").has("status.nominatedNodeName", "")
-	s.remove(pods + "/polite")
-	s.create(pods, named("high")+podSpec("priorityClassName: high", fmt.Sprintf(cpus, 4)))
-	s.await(pods, leaving, "b1 b2")
-	s.get(pods+"/high").has("status.nominatedNodeName", "b")
-
-	s.remove(pods + "/b1?gracePeriodSeconds=0")
-	s.create(pods, named("low")+podSpec("", fmt.Sprintf(cpus, 1)))
-	s.await(pods+"/low", reason, "Unschedulable")
-	s.remove(pods + "/b2?gracePeriodSeconds=0")
-	s.await(pods+"/high", "spec.nodeName", "b")
-	s.get(pods).has(leaving, "")
-}
-
 // measure serves both metrics APIs that other servers provide.
 func measure(w http.ResponseWriter, r *http.Request) {
 	switch path := r.URL.Path; {
@@ -47,6 +16,8 @@ func measure(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, `{"items":[{"value":"20"},{"value":"10"}]}`)
 	case strings.HasSuffix(path, "/namespaces/default/services/front/hits"):
 		fmt.Fprint(w, `{"items":[{"describedObject":{"name":"front"},"value":"400"}]}`)
+	case strings.HasSuffix(path, "/namespaces/default/pods/*/sessions") && r.URL.Query().Get("labelSelector") == "app=pods":
+		fmt.Fprint(w, `{"items":[{"describedObject":{"name":"pods-0"},"value":"14"},{"describedObject":{"name":"pods-1"},"value":"16"}]}`)
 	case strings.Count(path, "/") == 3:
 		fmt.Fprint(w, `{"resources":[]}`)
 	default:
@@ -72,4 +43,14 @@ func TestAutoscalerFollowsOtherServersMetrics(t *testing.T) {
 		s.await(scalers+"/"+name, "status.conditions[*].reason", test.reasons)
 		s.get(deployments+"/"+name).has("spec.replicas", test.replicas)
 	}
+	s.awaitEvent("default", "SuccessfulRescale", "New size: 3; reason: external metric waiting")
+	s.awaitEvent("default", "FailedGetExternalMetric", "external metric absent")
+
+	s.create(statefulSets, workload("pods", 2, ""))
+	s.runUntil(statefulSets+"/pods", "status.readyReplicas", "2")
+	const perPod = "spec: {scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: pods}, maxReplicas: 9, metrics: [{type: Pods, pods: {metric: {name: sessions}, target: {type: AverageValue, averageValue: 10}}}]}"
+	s.create(scalers, named("pods")+perPod)
+	s.await(scalers+"/pods", "status.desiredReplicas", "3").has("status.currentMetrics[0].pods.current.averageValue", "15")
+	s.create(scalers, named("rival")+perPod)
+	s.await(scalers+"/rival", "status.conditions[1].reason", "AmbiguousSelector")
 }

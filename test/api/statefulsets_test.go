@@ -20,7 +20,7 @@ const (
 // playNodes makes new pods ready, and removes those that are being deleted.
 func (s *server) playNodes() {
 	for _, pod := range s.get(waiting).names() {
-		s.patchAs(strategicPatch, pods+"/"+pod+"/status", `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`)
+		s.patchAs(strategicPatch, pods+"/"+pod+"/status", `{"status":{"phase":"Running","podIP":"10.244.0.9","conditions":[{"type":"Ready","status":"True"}]}}`)
 	}
 	all := s.get(pods)
 	for pod := range strings.FieldsSeq(all.at("items[?(@.metadata.deletionTimestamp)].metadata.name")) {

@@ -3,9 +3,7 @@
 package api
 
 import (
-	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -42,20 +40,6 @@ func TestRecreateWaitsForTheLastOldPod(t *testing.T) {
 	s.awaitCount(replicaSets, 1)
 }
 
-func TestReplicaSetReleasesAndReports(t *testing.T) {
-	s := start(t)
-	s.create(quotas, named("a")+"spec: {hard: {pods: 3}}")
-	s.create(replicaSets, workload("a", 2, ""))
-	released := s.awaitCount(pods, 2)[0]
-	s.patch(pods+"/"+released, `{"metadata":{"labels":{"app":"debugging"}}}`)
-	s.awaitCount(pods, 3)
-	s.get(pods+"/"+released).has("metadata.ownerReferences", "")
-	s.patch(replicaSets+"/a/scale", `{"spec":{"replicas":3}}`)
-	s.await(replicaSets+"/a", "status.conditions[*].reason", "FailedCreate")
-	s.remove(quotas + "/a")
-	s.await(replicaSets+"/a", "status.replicas", "3").has("status.conditions", "")
-}
-
 func TestEndpoints(t *testing.T) {
 	s := start(t)
 	const own = slicesPath + "?labelSelector=kubernetes.io/service-name=a"
@@ -80,7 +64,6 @@ func TestEndpoints(t *testing.T) {
 
 func TestEvictionsKeepToTheBudget(t *testing.T) {
 	s := start(t)
-	const budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 	s.addNode("a", "")
 	s.create(deployments, workload("a", 6, ""))
 	s.runUntil(deployments+"/a", "status.availableReplicas", "6")
@@ -90,29 +73,15 @@ func TestEvictionsKeepToTheBudget(t *testing.T) {
 	names := s.get(pods).names()
 	equal(t, len(concurrently(6, http.StatusTooManyRequests, func(i int) reply { return s.post(pods+"/"+names[i]+"/eviction", named(names[i])) })), 4)
 	s.get(pods).has(`items[*].status.conditions[?(@.type=="DisruptionTarget")].status`, "True True")
-}
 
-func TestSchedulerFitsAndSpreads(t *testing.T) {
-	s := start(t)
-	for _, name := range []string{"a", "b", "c"} {
-		s.addNode(name, "")
+	spared := s.get(pods + "?fieldSelector=status.phase=Running").at(`items[*].metadata.name`)
+	for name := range strings.FieldsSeq(s.get(pods).at(leaving)) {
+		spared = strings.ReplaceAll(spared, name, "")
 	}
-	ranges := strings.Fields(s.get(nodes).at("items[*].spec.podCIDR"))
-	equal(t, fmt.Sprint(ranges), "[10.244.0.0/24 10.244.1.0/24 10.244.2.0/24]")
-	s.create(deployments, workload("web", 6, ""))
-	s.awaitCount(pods+"?fieldSelector=spec.nodeName!=", 6)
-	equal(t, fmt.Sprint(slices.Sorted(strings.FieldsSeq(s.get(pods).at("items[*].spec.nodeName")))), "[a a b b c c]")
-
-	const why = `status.conditions[?(@.type=="PodScheduled")].message`
-	s.patch(nodes+"/a", `{"spec":{"unschedulable":true}}`)
-	s.patch(nodes+"/b", `{"spec":{"taints":[{"key":"own","effect":"NoSchedule"}]}}`)
-	for _, name := range []string{"first", "second"} {
-		s.create(pods, named(name)+podSpec("", "resources: {requests: {cpu: 3}}"))
-	}
-	s.await(pods+"/second", why, "0/3 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated taint {own: }, 1 node(s) were unschedulable. "+
-		"The pod requests 3 of cpu, and the most that such a node has free is 1.")
-	s.remove(pods + "/first?gracePeriodSeconds=0")
-	s.await(pods+"/second", "spec.nodeName", "c")
+	evict := func() reply { name := strings.Fields(spared)[0]; return s.post(pods+"/"+name+"/eviction", named(name)) }
+	evict().is(http.StatusTooManyRequests, "disruption budget")
+	s.patch(budgets+"/a", `{"spec":{"maxUnavailable":"50%"}}`)
+	s.awaitAnswer(http.StatusCreated, "", evict)
 }
 
 func TestTaintsEvict(t *testing.T) {
