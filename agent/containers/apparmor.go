@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"os"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -32,11 +33,25 @@ const appArmorPolicy = `profile ` + appArmorName + ` flags=(attach_disconnected,
 
 var appArmorLoaded atomic.Bool
 
+// LocalAppArmorProfile returns the name of a profile of the node's own, if that is
+// what is wanted. It must be loaded: without AppArmor, crun would go on unconfined.
+func LocalAppArmorProfile(wanted *runtimeapi.SecurityProfile) (string, error) {
+	if wanted.GetProfileType() != runtimeapi.SecurityProfile_Localhost {
+		return "", nil
+	}
+	name := strings.TrimPrefix(wanted.LocalhostRef, "localhost/")
+	loaded, _ := os.ReadFile("/sys/kernel/security/apparmor/profiles") // without AppArmor, none is
+	if !strings.Contains("\n"+string(loaded), "\n"+name+" (") {
+		return "", fmt.Errorf("the AppArmor profile %q is not loaded", name)
+	}
+	return name, nil
+}
+
 // appArmorProfile names the profile of a container, or is empty for none.
 func appArmorProfile(security *runtimeapi.LinuxContainerSecurityContext) (string, error) {
 	wanted := security.Apparmor
 	if wanted.GetProfileType() != runtimeapi.SecurityProfile_RuntimeDefault || security.Privileged || !machine.HasAppArmor() {
-		return wanted.GetLocalhostRef(), nil
+		return LocalAppArmorProfile(wanted)
 	}
 	if !appArmorLoaded.Load() {
 		parser := command("apparmor_parser", "--replace", "--skip-cache")

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -109,12 +108,27 @@ func validate(config *runtimeapi.ContainerConfig) error {
 	case proto.Size(security.GetSelinuxOptions()) > 0 && machine.HasSELinux():
 		return invalid("SELinux labels are not supported")
 	}
+	if _, err := containers.LocalAppArmorProfile(appArmorOf(security)); err != nil {
+		return invalid("%v", err)
+	}
 	for _, mount := range config.Mounts {
 		if mount.RecursiveReadOnly && (!mount.Readonly || mount.Propagation != runtimeapi.MountPropagation_PROPAGATION_PRIVATE) {
 			return invalid("mount %s: recursive_read_only needs readonly, and private propagation", mount.ContainerPath)
 		}
 	}
 	return nil
+}
+
+// appArmorOf also reads the older field, which is all that some clients set.
+func appArmorOf(security *runtimeapi.LinuxContainerSecurityContext) *runtimeapi.SecurityProfile {
+	switch name := security.GetApparmorProfile(); { //nolint:staticcheck // see above
+	case security.GetApparmor() != nil || name == "" || name == "runtime/default":
+		return security.GetApparmor()
+	case name == "unconfined":
+		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined}
+	default:
+		return &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: name}
+	}
 }
 
 // complete returns the configuration with the CRI's defaults spelt out, as pod workers do.
@@ -128,14 +142,7 @@ func (s *Server) complete(c *container) *runtimeapi.ContainerConfig {
 	if security.Seccomp == nil {
 		security.Seccomp = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined}
 	}
-	if security.Apparmor == nil { // the older field is all that some clients set
-		switch name := security.ApparmorProfile; { //nolint:staticcheck // see above
-		case name == "unconfined":
-			security.Apparmor = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Unconfined}
-		case name != "" && name != "runtime/default":
-			security.Apparmor = &runtimeapi.SecurityProfile{ProfileType: runtimeapi.SecurityProfile_Localhost, LocalhostRef: strings.TrimPrefix(name, "localhost/")}
-		}
-	}
+	security.Apparmor = appArmorOf(security)
 	if security.NamespaceOptions.Pid == runtimeapi.NamespaceMode_POD {
 		security.NamespaceOptions.Pid = c.box.namespaces().GetPid()
 	}

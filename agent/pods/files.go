@@ -82,7 +82,7 @@ func findVolume(pod *corev1.Pod, name string) *corev1.Volume {
 
 // mounts notes in annotations which image each image volume shows.
 func (w *worker) mounts(ctx context.Context, pod *corev1.Pod, next start, env translate.Env, annotations map[string]string) ([]*runtimeapi.Mount, error) {
-	var all []*runtimeapi.Mount
+	var all, projected []*runtimeapi.Mount
 	for i, wanted := range next.VolumeMounts {
 		volume := findVolume(pod, wanted.Name)
 		subPath, err := subPathOf(wanted, env)
@@ -96,6 +96,8 @@ func (w *worker) mounts(ctx context.Context, pod *corev1.Pod, next start, env tr
 			mount.HostPath, mount.Image, mount.ImageSubPath = "", &runtimeapi.ImageSpec{Image: image.ID}, subPath
 		} else if err == nil && subPath != "" {
 			mount.HostPath, err = w.volumes.SubPath(volume, subPath, next.Name+"."+strconv.Itoa(i))
+		} else if volumes.Projected(volume) {
+			projected = append(projected, mount)
 		}
 		if err != nil {
 			return nil, refuse(err, "Failed", reasonConfig)
@@ -111,12 +113,16 @@ func (w *worker) mounts(ctx context.Context, pod *corev1.Pod, next start, env tr
 	for _, name := range []string{"hosts", "hostname", "resolv.conf"} {
 		add(filepath.Join(w.etcDir(), name), "/etc/"+name, readOnly)
 	}
-	if next.TerminationMessagePath == "" {
-		return all, nil
+	var err error
+	if next.TerminationMessagePath != "" {
+		message := w.messagePath(next.Name, next.attempt)
+		add(message, filepath.Join("/", next.TerminationMessagePath), false)
+		err = writeWithMode(message, "", 0o666)
 	}
-	message := w.messagePath(next.Name, next.attempt)
-	add(message, filepath.Join("/", next.TerminationMessagePath), false)
-	return all, writeWithMode(message, "", 0o666)
+	for _, volume := range projected {
+		err = errors.Join(err, volumes.MakeMountPoints(volume, all))
+	}
+	return all, err
 }
 
 func subPathOf(mount corev1.VolumeMount, env translate.Env) (string, error) {
