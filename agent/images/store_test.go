@@ -180,7 +180,7 @@ func TestPulledImagesAreCollectedAndLoadedOnesSpared(t *testing.T) {
 }
 
 func TestCredentialsGoOnlyToTheirRegistry(t *testing.T) {
-	secret := &corev1.Secret{Type: corev1.SecretTypeDockerConfigJson, Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte(`{"auths": {
+	secret := &corev1.Secret{Type: corev1.SecretTypeDockerConfigJson, Data: map[string][]byte{corev1.DockerConfigJsonKey: []byte("\ufeff" + `{"auths": {
 		"https://index.docker.io/v1/": {"auth": "aHViOnB3"},
 		"*.example.com": {"username": "wide"},
 		"eu.example.com/team": {"username": "team"}}}`)}}
