@@ -9,7 +9,7 @@ GOLANGCI_LINT ?= $(shell go env GOPATH)/bin/golangci-lint-$(LINT_VERSION)/golang
 # Programs are compiled as the user, and only run as root.
 AS_ROOT := -exec '$(SUDO) env SKIFF_TEST_BIN=$(CURDIR)/bin SKIFF_TEST_KUBECTL=$(SKIFF_TEST_KUBECTL)'
 
-.PHONY: build hello packages demo test test-race test-guest lint bench differential clean
+.PHONY: build hello packages demo test test-race test-guest test-containerd test-services lint bench differential clean
 
 build:
 	go build -ldflags '-s -w -X skiff/internal/version.commit=$(COMMIT)' -o bin/skiff .
@@ -32,6 +32,22 @@ test-guest: build hello
 	@scripts/install-packages mmdebstrap qemu-system-x86
 	go test -c -tags e2e -o bin/e2e.test ./test/e2e
 	$(SUDO) scripts/test-in-guest -test.v -test.parallel 1 $(ARGS)
+
+test-containerd: build hello
+	@scripts/install-packages crun conmon iptables iproute2 busybox-static containernetworking-plugins $$(command -v containerd >/dev/null || echo containerd)
+	go test $(AS_ROOT) -tags e2e,runtimes -timeout 20m ./test/e2e -run TestContainerd
+
+ROOTS := /var/tmp/skiff-service-roots
+test-services: build hello $(ROOTS)/nginx.tar $(ROOTS)/redis-server.tar $(ROOTS)/postgresql.tar
+	@scripts/install-packages crun conmon iptables iproute2 busybox-static docker-registry
+	go test $(AS_ROOT) -tags e2e,runtimes ./test/e2e -run TestRealServices -args -roots $(ROOTS)
+
+# A Debian system with one package.
+$(ROOTS)/%.tar:
+	@scripts/install-packages mmdebstrap
+	$(SUDO) mkdir -p $(@D)
+	$(SUDO) mmdebstrap --quiet --variant=essential --dpkgopt=force-unsafe-io --format=tar --include=$* bookworm $@.new
+	$(SUDO) mv $@.new $@
 
 # Needs a C compiler, and compiles every library again.
 test-race: build hello
