@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"net/http"
@@ -54,7 +55,8 @@ func (s *Server) serveLog(x *exchange, pod *corev1.Pod) error {
 	}
 	if wsstream.IsWebSocketRequest(x.r) {
 		x.code = http.StatusSwitchingProtocols
-		return wsstream.NewReader(response.Body, true, wsstream.NewDefaultReaderProtocols()).Copy(x.w, x.r)
+		// The library drops bytes that come together with the end, and a buffer keeps the two apart.
+		return wsstream.NewReader(bufio.NewReader(response.Body), true, wsstream.NewDefaultReaderProtocols()).Copy(x.w, x.r)
 	}
 	x.start(http.StatusOK, "text/plain")
 	if err := http.NewResponseController(x.w).Flush(); err != nil {

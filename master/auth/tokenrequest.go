@@ -73,7 +73,7 @@ func (t *Tokens) issue(_ context.Context, call *registry.Call, obj kinds.Object)
 	request.Status.Token, err = jwt.Signed(t.signer).Claims(claims{Bound: bound, Claims: jwt.Claims{
 		Issuer: Issuer, Subject: serviceaccount.MakeUsername(account.Namespace, account.Name), Audience: request.Spec.Audiences,
 		ID: string(uuid.NewUUID()), IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(expiry),
-	}}).Serialize()
+	}}).Claims(listedAudiences{request.Spec.Audiences}).Serialize()
 	return request, err
 }
 
@@ -108,4 +108,9 @@ func (t *Tokens) bind(bound *boundTo, wanted *authenticationv1.BoundObjectRefere
 		}
 	}
 	return nil
+}
+
+// listedAudiences is always a list, as in Kubernetes' tokens. The library writes a lone one as a string.
+type listedAudiences struct {
+	Audiences []string `json:"aud"`
 }

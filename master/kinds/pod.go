@@ -114,6 +114,9 @@ func keepAllButSpec(pod, old *corev1.Pod, spec corev1.PodSpec) {
 	version, managers := pod.ResourceVersion, pod.ManagedFields
 	pod.ObjectMeta, pod.Spec, pod.Status = old.ObjectMeta, spec, old.Status
 	pod.ResourceVersion, pod.ManagedFields = version, managers
+	if !check.Same(&pod.Spec, &old.Spec) {
+		pod.Generation++
+	}
 }
 
 // podGracePeriod allows no time to a pod that has nothing to stop.
