@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -42,6 +43,9 @@ type Holder struct {
 }
 
 func (m *Manager) load() error {
+	if err := datadir.RemoveDrafts(filepath.Dir(m.ledgerPath), filepath.Base(m.ledgerPath)); err != nil {
+		return err
+	}
 	text, err := os.ReadFile(m.ledgerPath)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -48,6 +48,9 @@ func (m *Mirror[T]) Forget() error {
 }
 
 func (m *Mirror[T]) keepSaving(ctx context.Context) {
+	if err := datadir.RemoveDrafts(m.options.Dir, filepath.Base(m.path())); err != nil {
+		slog.Warn("remove an unfinished copy", "error", err)
+	}
 	for delay := saveDelay; ; {
 		select {
 		case <-ctx.Done():

@@ -44,7 +44,7 @@ type leases struct {
 }
 
 func openLeases(dir string) (*leases, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(dir, 0o700), datadir.RemoveDrafts(dir, "*"+leaseSuffix)); err != nil {
 		return nil, err
 	}
 	entries, err := os.ReadDir(dir)

@@ -91,7 +91,9 @@ func (w *worker) negotiate() {
 	case granted != nil:
 		refusal = refuseResize(wanted, others, w.Allocatable)
 	case refusal == nil:
-		refusal = noRoom(wanted, others, w.offered())
+		if refusal = noRoom(wanted, others, w.offered()); refusal != nil && critical(wanted) && w.preemptFor(wanted, others) {
+			refusal = nil
+		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -99,6 +101,9 @@ func (w *worker) negotiate() {
 	case refusal == nil:
 		w.granted, w.known.resizePending, w.refresher.due = wanted, nil, granted != nil
 	case granted != nil:
+		if before := w.known.resizePending; before == nil || before.reason != refusal.reason {
+			w.warn("", "Resize"+refusal.reason, "Pod resize %s: %s", strings.ToLower(refusal.reason), refusal.message)
+		}
 		w.known.resizePending = refusal
 	default:
 		refusal.message = "Pod was rejected: " + refusal.message
@@ -193,7 +198,7 @@ func (w *worker) warnOfIdleSettings(pod *corev1.Pod) {
 func noRoom(pod *corev1.Pod, others []*corev1.Pod, allocatable corev1.ResourceList) *verdict {
 	outOf := func(name corev1.ResourceName, requested, used, capacity int64) *verdict {
 		message := fmt.Sprintf("Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d", name, requested, used, capacity)
-		return &verdict{reason: "OutOf" + string(name), message: message}
+		return &verdict{reason: reasonOutOf + string(name), message: message}
 	}
 	if limit := allocatable.Pods().Value(); int64(len(others)) >= limit {
 		return outOf(corev1.ResourcePods, 1, int64(len(others)), limit)

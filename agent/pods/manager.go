@@ -134,11 +134,8 @@ func (m *Manager) Run() {
 	}
 	m.adoptOrphans()
 	// By then each pod has asked for the ConfigMaps that it needs to go on.
-	defer time.AfterFunc(time.Minute, func() {
-		if err := m.configMaps.Prune(); err != nil {
-			slog.Warn("remove unused copies of ConfigMaps", "error", err)
-		}
-	}).Stop()
+	defer time.AfterFunc(time.Minute, m.pruneCopies).Stop()
+	m.pruneIfEmpty()
 	for {
 		arrived := m.Images.Changed()
 		for _, w := range m.allWorkers() {
@@ -147,6 +144,18 @@ func (m *Manager) Run() {
 		if !m.await(arrived) {
 			return
 		}
+	}
+}
+
+func (m *Manager) pruneCopies() {
+	if err := m.configMaps.Prune(); err != nil {
+		slog.Warn("remove unused copies of ConfigMaps", "error", err)
+	}
+}
+
+func (m *Manager) pruneIfEmpty() {
+	if m.confirmed() && len(m.allWorkers()) == 0 {
+		m.pruneCopies()
 	}
 }
 
@@ -230,6 +239,7 @@ func (m *Manager) retire(w *worker) {
 	if pod, found := m.mirror.Get(w.namespace, w.name); found && string(pod.UID) == w.uid {
 		m.add(pod)
 	}
+	m.pruneIfEmpty()
 }
 
 func (m *Manager) secretChanged(podUID string) {

@@ -76,6 +76,8 @@ func (m *Manager) RelievePressure(onChange func(Pressure)) {
 		case disk.Available < disk.Reserve():
 			diskShortAt = time.Now()
 			m.evictHungriest(corev1.ResourceEphemeralStorage, disk.Reserve(), disk.Available)
+		case disk.ShortOfInodes():
+			diskShortAt, pause = time.Now(), checkInterval
 		default:
 			pause = checkInterval
 		}
@@ -104,7 +106,7 @@ func (m *Manager) availableMemory() (int64, error) {
 func (m *Manager) collectImages() (machine.Disk, error) {
 	for {
 		disk, err := machine.ReadDisk(m.Dirs.Data)
-		if err != nil || disk.Available >= disk.Reserve()*3/2 {
+		if err != nil || disk.Available >= disk.Reserve()*3/2 && !disk.ShortOfInodes() {
 			return disk, err
 		}
 		inUse := map[string]bool{}

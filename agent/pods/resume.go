@@ -20,8 +20,8 @@ func (w *worker) resume(held cri.Pod) {
 	if held.Sandbox.ID != "" || len(held.Containers) > 0 {
 		w.granted = asRun(w.wanted, held.Containers)
 	}
-	if status.Reason == reasonEvicted {
-		w.known.verdict = &verdict{reason: status.Reason, message: status.Message, evicted: true}
+	if status.Reason == reasonEvicted || status.Reason == reasonPreempted {
+		w.known.verdict = &verdict{reason: status.Reason, message: status.Message, evicted: status.Reason == reasonEvicted}
 	}
 	for _, reported := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses) {
 		id := containerID(reported.ContainerID)

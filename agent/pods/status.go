@@ -25,6 +25,7 @@ const (
 	reasonConfig      = "CreateContainerConfigError"
 	reasonNoDevice    = "DeviceUnavailable"
 	reasonDeadline    = "DeadlineExceeded"
+	reasonOutOf       = "OutOf" // and the resource
 	reasonEvicted     = "Evicted"
 	reasonUnsupported = "Unsupported"
 	reasonLost        = "ContainerStatusUnknown"

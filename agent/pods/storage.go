@@ -106,6 +106,11 @@ func overLimit(pod *corev1.Pod, usage DiskUsage) string {
 
 func (w *worker) evict(why verdict) {
 	why.reason, why.evicted = reasonEvicted, true
+	w.condemn(why)
+}
+
+// condemn fails the pod, unless it is ending already.
+func (w *worker) condemn(why verdict) {
 	w.change(func(known *state) {
 		if known.verdict == nil && known.endingSince.IsZero() {
 			known.verdict = &why

@@ -20,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	apiresource "k8s.io/apimachinery/pkg/api/resource"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -181,6 +182,9 @@ func fsGroup(pod *corev1.Pod) *int64 {
 
 func (s *Set) makeEmptyDir(path string, pod *corev1.Pod, source *corev1.EmptyDirVolumeSource) error {
 	mode, group := uint32(ptr.Deref(source.Mode, 0o777)), fsGroup(pod)
+	if source.Mode == nil && source.Medium == corev1.StorageMediumMemory {
+		mode |= unix.S_ISVTX // as any tmpfs has it
+	}
 	if group != nil {
 		mode |= setGID | 0o770
 	}
