@@ -81,11 +81,21 @@ containers: [{resources: *r}]`
 	s.start("first", spec)
 	s.equal("first", s.shell("first", "echo $WIDGET; head -c3 /dev/widget | wc -c"), "a\n3\n")
 
+	health := func(want string) {
+		s.awaitText("health", func() string {
+			held := podMain(s.await("first", harness.PodReady)).AllocatedResourcesStatus[0]
+			return fmt.Sprint(held.Name, " ", held.Resources[0].ResourceID, " ", held.Resources[0].Health)
+		}, "example.com/widget a "+want)
+	}
+	health("Healthy")
+
 	c.Crash(podNode, "agent")
+	health("Unknown")
 	s.create("second", spec)
 	s.awaitEvent("allocate example.com/widget: 1 requested, and 0 are healthy and free")
 	podWidgets{}.register(s, c)
 	s.await("second", harness.PodReady)
+	health("Healthy")
 	s.equal("second", s.shell("second", "echo $WIDGET"), "b\n")
 
 	s.create("third", spec)

@@ -38,6 +38,45 @@ containers:
 			s.Errorf("a variable whose key is absent is set:\n%s", env)
 		}
 	},
+	"variables-from-objects-take-any-prefix": func(s podSpace) {
+		s.putConfigMap("settings", map[string]string{"a": "1", "b.c": "2"})
+		s.putSecret("login", "", map[string]string{"d": "3", "e-f": "4"})
+		var sources, want []string
+		for _, prefix := range []string{"", "p_", "7", "$%-~ "} {
+			sources = append(sources, fmt.Sprintf("{prefix: %q, configMapRef: {name: settings}}, {prefix: %[1]q, secretRef: {name: login}}", prefix))
+			for _, variable := range []string{"a=1", "b.c=2", "d=3", "e-f=4"} {
+				want = append(want, "\n"+prefix+variable+"\n")
+			}
+		}
+		s.contains("env", "\n"+s.output("p", `containers: [{command: [env], envFrom: [`+strings.Join(sources, ", ")+`],
+			env: [{name: ONE, valueFrom: {configMapKeyRef: {name: settings, key: b.c}}}]}]`), append(want, "\nONE=2\n")...)
+	},
+	"variables-about-the-pod": func(s podSpace) {
+		var variables []string
+		for i, path := range strings.Fields("metadata.name metadata.namespace spec.nodeName spec.serviceAccountName status.hostIP status.podIPs") {
+			variables = append(variables, fmt.Sprintf("{name: V%d, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: %s}}}", i, path))
+		}
+		for i, name := range strings.Fields("requests.cpu limits.cpu requests.memory limits.memory") {
+			variables = append(variables, fmt.Sprintf("{name: R%d, valueFrom: {resourceFieldRef: {resource: %s}}}", i, name))
+		}
+		out := s.output("p", `
+containers:
+- command: [echo, $(V0) $(V1) $(V2)]
+  args: [$(V3) $(V4) $(V5), $(R0) $(R1) $(R2) $(R3)]
+  resources: {requests: {cpu: 10m, memory: 8Mi}, limits: {cpu: 1250m, memory: 64Mi}}
+  env: [`+strings.Join(variables, ", ")+`]`)
+		pod := s.await("p", podEnded)
+		s.equal("values", out, fmt.Sprintln("p", s.namespace, pod.Spec.NodeName, "default", pod.Status.HostIP, pod.Status.PodIPs[0].IP, 1, 2, 8<<20, 64<<20))
+		s.equal("hostIPs", fmt.Sprint(pod.Status.HostIPs), "[{"+s.node(pod.Spec.NodeName).Status.Addresses[0].Address+"}]")
+	},
+	"host-port": func(s podSpace) {
+		node := s.start("client", `containers: [{args: ["IDLE"]}]`).Status.HostIP
+		s.start("p", `containers: [{ports: [{containerPort: 8080, hostPort: 18080, hostIP: `+node+`, protocol: TCP}]}]`)
+		s.awaitShell("client", "timeout 2 wget -qO- "+node+":18080", "hello v1 from p")
+	},
+	"since-1.35-hostname-override": func(s podSpace) {
+		s.equal("name", s.output("p", `{hostname: lost, hostnameOverride: own.example, containers: [{command: [hostname]}]}`), "own.example\n")
+	},
 	"service-variables": func(s podSpace) {
 		service, err := s.client.CoreV1().Services(s.namespace).Create(s.Context(), &corev1.Service{
 			ObjectMeta: metav1.ObjectMeta{Name: "my-db"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "sql", Port: 5432}}},
@@ -47,8 +86,8 @@ containers:
 		tries, address := 0, service.Spec.ClusterIP
 		s.awaitText("env", func() string {
 			tries++
-			return s.output(fmt.Sprint("p", tries), `containers: [{args: ["echo $MY_DB_SERVICE_HOST $MY_DB_SERVICE_PORT_SQL $MY_DB_PORT $MY_DB_PORT_5432_TCP_ADDR"]}]`)
-		}, fmt.Sprintf("%s 5432 tcp://%[1]s:5432 %[1]s\n", address))
+			return s.output(fmt.Sprint("p", tries), `containers: [{args: ["echo $MY_DB_SERVICE_HOST $MY_DB_SERVICE_PORT_SQL $MY_DB_SERVICE_PORT $MY_DB_PORT $(env | grep ^MY_DB_PORT_5432_TCP | sort | cut -d_ -f5-)"]}]`)
+		}, fmt.Sprintf("%s 5432 5432 tcp://%[1]s:5432 TCP=tcp://%[1]s:5432 TCP_ADDR=%[1]s TCP_PORT=5432 TCP_PROTO=tcp\n", address))
 		s.equal("without links", s.output("off", `{enableServiceLinks: false, containers: [{args: ["echo $MY_DB_PORT."]}]}`), ".\n")
 	},
 	"missing-secret-holds-the-container": func(s podSpace) {
@@ -84,37 +123,29 @@ containers: [{args: ["hostname; cat /etc/hostname /etc/hosts /etc/resolv.conf"]}
 		s.contains("view", s.shell("p", "ip -o address; ps -o args; cat /etc/hosts"), pod.Status.HostIP+"/", " --config", "(host network)")
 		s.remove("p")
 	},
-	"users-and-groups": func(s podSpace) {
-		s.equal("ids", s.output("p", `
-securityContext: {runAsUser: 1000, runAsGroup: 2000, fsGroup: 3000, supplementalGroups: [4000]}
-containers: [{args: ["id -u; id -G; pwd"], workingDir: /tmp, securityContext: {runAsUser: 1001}}]`), "1001\n2000 3000 4000\n/tmp\n")
-		s.create("root", `containers: [{securityContext: {runAsNonRoot: true}}]`)
-		s.contains("message", podMain(s.await("root", podWaitsFor("CreateContainerConfigError"))).State.Waiting.Message, "image will run as root")
-	},
-	"confinement": func(s podSpace) {
-		const show = `args: ["grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/1/status; touch /file 2>&1; wc -c </proc/keys; true"]`
-		s.contains("restricted", s.output("restricted", `containers: [{`+show+`, securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false,
-			seccompProfile: {type: RuntimeDefault}, capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}}}]`),
-			"CapEff:\t0000000000000400\nNoNewPrivs:\t1\nSeccomp:\t2\n", "Read-only file system\n0\n")
-		s.equal("unconfined", s.output("unconfined", `containers: [{`+show+`, securityContext: {seccompProfile: {type: Unconfined}}}]`),
-			"CapEff:\t00000000a80425fb\nNoNewPrivs:\t0\nSeccomp:\t0\n0\n")
-	},
 	"command-and-arguments-override-the-image": func(s podSpace) {
-		s.equal("command", s.output("command", `containers: [{command: [echo, one]}]`), "one\n")
-		s.equal("args", s.output("args", `containers: [{args: [echo, two]}]`), "two\n")
-		s.equal("both", s.output("both", `containers: [{command: [echo, one], args: [two, three]}]`), "one two three\n")
+		for name, c := range map[string]struct{ fields, want string }{
+			"neither": {"", "entry default\n"},
+			"command": {"command: [/bin/echo, one]", "one\n"},
+			"args":    {"args: [two, three]", "entry two three\n"},
+			"both":    {"command: [/bin/echo, one], args: [two, three]", "one two three\n"},
+		} {
+			s.equal(name, s.output(name, `containers: [{image: "`+harness.EchoImage+`", `+c.fields+`}]`), c.want)
+		}
 	},
 	"limits-default-to-the-nodes": func(s podSpace) {
 		out := s.output("p", `
 volumes: [{name: v, downwardAPI: {items: [{path: memory, resourceFieldRef: {containerName: main, resource: limits.memory}}]}}]
 containers:
-- args: ["echo $HOST $CPU; cat /v/memory"]
-  env: [{name: CPU, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}, {name: HOST, valueFrom: {fieldRef: {fieldPath: status.hostIPs}}}]
+- args: ["echo $HOST $CPU $MEMORY; cat /v/memory"]
+  env:
+  - {name: CPU, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}
+  - {name: MEMORY, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
+  - {name: HOST, valueFrom: {fieldRef: {fieldPath: status.hostIPs}}}
   volumeMounts: [{name: v, mountPath: /v}]`)
 		pod := s.await("p", podEnded)
-		node, err := s.client.CoreV1().Nodes().Get(s.Context(), pod.Spec.NodeName, metav1.GetOptions{})
-		s.check(err)
-		s.equal("values", out, fmt.Sprintf("%s %d\n%d", pod.Status.HostIP, node.Status.Allocatable.Cpu().Value(), node.Status.Allocatable.Memory().Value()))
+		node := s.node(pod.Spec.NodeName)
+		s.equal("values", out, fmt.Sprintf("%s %d %d\n%[3]d", pod.Status.HostIP, node.Status.Allocatable.Cpu().Value(), node.Status.Allocatable.Memory().Value()))
 	},
 	"own-hosts-file-and-full-hostname": func(s podSpace) {
 		s.putConfigMap("hosts", map[string]string{"hosts": "mine\n"})
@@ -123,13 +154,5 @@ subdomain: d
 setHostnameAsFQDN: true
 volumes: [{name: v, configMap: {name: hosts}}]
 containers: [{args: ["cat /etc/hosts; uname -n"], volumeMounts: [{name: v, mountPath: /etc/hosts, subPath: hosts}]}]`), "mine\np.d."+s.namespace+".svc.cluster.local\n")
-	},
-	"privileged": func(s podSpace) {
-		s.equal("output", s.output("p", `containers: [{args: ["mount -t tmpfs none /tmp && echo mounted"], securityContext: {privileged: true}}]`), "mounted\n")
-	},
-	"sysctls": func(s podSpace) {
-		s.equal("value", s.output("p", `
-securityContext: {sysctls: [{name: net.ipv4.tcp_keepalive_time, value: "123"}]}
-containers: [{args: [cat /proc/sys/net/ipv4/tcp_keepalive_time]}]`), "123\n")
 	},
 }

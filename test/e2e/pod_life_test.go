@@ -4,7 +4,9 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,7 +20,8 @@ var podLifeCases = podCases{
 		main := podMain(pod)
 		s.equal("status", fmt.Sprintln(pod.Status.Phase, pod.Status.QOSClass, main.Image, *main.Started, main.RestartCount, main.AllocatedResources.Cpu()),
 			"Running Burstable "+harness.Image+" true 0 10m\n")
-		if pod.Status.PodIP == "" || pod.Status.HostIP == "" || pod.Status.StartTime == nil || main.ImageID == "" || main.State.Running.StartedAt.IsZero() {
+		if pod.Status.PodIP == "" || pod.Status.HostIP == "" || pod.Status.StartTime == nil || main.ImageID == "" || main.State.Running.StartedAt.IsZero() ||
+			pod.Status.Conditions[0].LastTransitionTime.IsZero() || pod.Status.Conditions[0].ObservedGeneration != 1 {
 			s.Errorf("incomplete status: %s", &pod.Status)
 		}
 		s.awaitEvent("Started: Started container main")
@@ -33,12 +36,16 @@ var podLifeCases = podCases{
 			pod := s.await(name, podEnded)
 			end := podMain(pod).State.Terminated
 			s.contains(name, fmt.Sprintf("%s %d %s %s", pod.Status.Phase, end.ExitCode, end.Reason, end.Message), want)
+			if end.FinishedAt.Before(&end.StartedAt) || end.FinishedAt.IsZero() || end.ContainerID != podMain(pod).ContainerID {
+				s.Errorf("incomplete end of %s: %s", name, end)
+			}
 		}
 		s.await("good", func(pod *corev1.Pod) bool {
 			return pod.Status.PodIP != "" && podConditions(pod) ==
 				"PodReadyToStartContainers=False, Initialized=True PodCompleted, Ready=False PodCompleted, ContainersReady=False PodCompleted, PodScheduled=True"
 		})
 		s.remove("good")
+		s.remove("bad")
 	},
 	"on-failure-restarts-until-success": func(s podSpace) {
 		s.create("p", `
@@ -93,25 +100,27 @@ containers:
 		})
 		s.equal("status", fmt.Sprint(pod.Status.Phase, " ", podMain(pod).State.Waiting.Reason), "Pending PodInitializing")
 	},
+	"success-leaves-the-log-out-of-the-message": func(s podSpace) {
+		s.output("p", `containers: [{args: [echo logged], terminationMessagePolicy: FallbackToLogsOnError}]`)
+		s.equal("message", podMain(s.await("p", podEnded)).State.Terminated.Message, "")
+	},
+	"init-containers-complete-first": func(s podSpace) {
+		for policy, c := range map[string]struct{ script, phase string }{"Never": {"true", "Succeeded"}, "Always": {"IDLE", "Running"}} {
+			name := strings.ToLower(policy)
+			s.create(name, `{restartPolicy: `+policy+`, initContainers: [{name: a, args: ["true"]}, {name: b, args: ["true"]}], containers: [{args: ["`+c.script+`"]}]}`)
+			pod := s.await(name, func(pod *corev1.Pod) bool { return string(pod.Status.Phase) == c.phase })
+			got := ""
+			for _, status := range pod.Status.InitContainerStatuses {
+				got += fmt.Sprintln(status.Name, status.Ready, status.State.Terminated.Reason, status.RestartCount)
+			}
+			s.equal("init containers", got, "a true Completed 0\nb true Completed 0\n")
+			s.contains("conditions", podConditions(pod), "Initialized=True")
+		}
+	},
 	"termination-message-of-another-user": func(s podSpace) {
 		s.output("p", `containers: [{args: ["printf said >/tmp/message; echo logged"], securityContext: {runAsUser: 1000},
 			terminationMessagePath: /tmp/message, terminationMessagePolicy: FallbackToLogsOnError}]`)
 		s.equal("message", podMain(s.await("p", podEnded)).State.Terminated.Message, "said")
-	},
-	"resize-that-needs-a-restart": func(s podSpace) {
-		s.start("p", `containers: [{resources: {limits: {memory: 64Mi}}, resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]}]`)
-		s.patch("p", `{"spec":{"containers":[{"name":"main","resources":{"limits":{"memory":"96Mi"}}}]}}`, "resize")
-		s.await("p", func(pod *corev1.Pod) bool { return podRestarted(1)(pod) && harness.PodReady(pod) })
-		s.equal("limit", s.shell("p", "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes 2>/dev/null; true"), "100663296\n")
-	},
-	"resize-past-the-node-is-infeasible": func(s podSpace) {
-		s.start("p", `containers: [{resources: {requests: {cpu: 10m}}}]`)
-		s.patch("p", `{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"9999"}}}]}}`, "resize")
-		pod := s.await("p", func(pod *corev1.Pod) bool {
-			return strings.Contains(podConditions(pod), "PodResizePending=True Infeasible")
-		})
-		s.equal("allocated", pod.Status.ContainerStatuses[0].AllocatedResources.Cpu().String(), "10m")
-		s.remove("p")
 	},
 	"hooks": func(s podSpace) {
 		dir := s.hostDir()
@@ -129,51 +138,22 @@ containers:
 	},
 	"http-hook": func(s podSpace) {
 		server := s.start("server", `containers: [{args: ["mkdir /tmp/www; httpd -f -vv -p 80 -h /tmp/www"], readinessProbe: {tcpSocket: {port: 80}, periodSeconds: 1}}]`)
-		s.start("p", `containers: [{lifecycle: {postStart: {httpGet: {host: `+server.Status.PodIP+`, port: 80, path: /hooked}}, preStop: {sleep: {seconds: 1}}}}]`)
+		s.start("p", `containers: [{lifecycle: {postStart: {httpGet: {host: `+server.Status.PodIP+`, port: 80, path: /hooked}}, preStop: {httpGet: {host: `+server.Status.PodIP+`, port: 80, path: /leaving}}}}]`)
 		s.awaitText("the server's log", func() string { return s.log("server", corev1.PodLogOptions{}) }, "/hooked")
 		s.remove("p")
+		s.awaitText("the server's log", func() string { return s.log("server", corev1.PodLogOptions{}) }, "/leaving")
+	},
+	"sleep-hook-holds-the-signal": func(s podSpace) {
+		s.start("p", `containers: [{lifecycle: {preStop: {sleep: {seconds: 2}}}}]`)
+		began := time.Now()
+		if s.remove("p"); time.Since(began) < 2*time.Second {
+			s.Errorf("the pod was gone after %s", time.Since(began))
+		}
 	},
 	"failed-post-start-hook-kills": func(s podSpace) {
 		s.create("p", `{restartPolicy: Never, terminationGracePeriodSeconds: 1, containers: [{command: [sleep, "3600"], lifecycle: {postStart: {exec: {command: ["false"]}}}}]}`)
 		s.equal("phase", string(s.await("p", podEnded).Status.Phase), "Failed")
 		s.awaitEvent("FailedPostStartHook")
-	},
-	"readiness-follows-the-probe": func(s podSpace) {
-		s.create("p", `containers: [{args: ["IDLE"], readinessProbe: {exec: {command: [test, -e, /tmp/go]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}}]`)
-		s.awaitEvent("Unhealthy: Readiness probe failed")
-		pod := s.await("p", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
-		s.contains("conditions", podConditions(pod), " Ready=False ContainersNotReady")
-		s.release("p")
-		s.await("p", harness.PodReady)
-		s.shell("p", "rm /tmp/go")
-		pod = s.await("p", func(pod *corev1.Pod) bool { return !harness.PodReady(pod) })
-		s.equal("restarts", fmt.Sprint(podMain(pod).RestartCount), "0")
-	},
-	"failed-probes-restart": func(s podSpace) {
-		for name, probe := range map[string]string{
-			"http":    `livenessProbe: {httpGet: {port: web, path: /missing}`,
-			"tcp":     `livenessProbe: {tcpSocket: {port: 81}`,
-			"grpc":    `livenessProbe: {grpc: {port: 80}`,
-			"slow":    `livenessProbe: {exec: {command: [sleep, "60"]}`,
-			"startup": `startupProbe: {exec: {command: ["false"]}`,
-		} {
-			s.create(name, `containers: [{args: ["httpd -p 80 -h /etc; IDLE"], ports: [{name: web, containerPort: 80}], `+probe+`, periodSeconds: 1, failureThreshold: 2}}]`)
-		}
-		s.start("healthy", `containers: [{livenessProbe: &p {httpGet: {port: 8080}, periodSeconds: 1, failureThreshold: 60}, readinessProbe: *p, startupProbe: *p}]`)
-		for _, name := range []string{"http", "tcp", "grpc", "slow", "startup"} {
-			s.await(name, podRestarted(1))
-		}
-		s.awaitEvent("Liveness probe failed: HTTP probe failed with statuscode: 404")
-		s.awaitEvent("Container main failed startup probe, will be restarted")
-		s.equal("restarts of the healthy pod", fmt.Sprint(podMain(s.await("healthy", harness.PodReady)).RestartCount), "0")
-	},
-	"readiness-gate": func(s podSpace) {
-		s.create("p", `{readinessGates: [{conditionType: example.com/open}], containers: [{}]}`)
-		s.await("p", func(pod *corev1.Pod) bool {
-			return strings.Contains(podConditions(pod), "Ready=False ReadinessGatesNotReady")
-		})
-		s.patch("p", `{"status":{"conditions":[{"type":"example.com/open","status":"True"}]}}`, "status")
-		s.await("p", harness.PodReady)
 	},
 	"active-deadline": func(s podSpace) {
 		s.create("p", `{activeDeadlineSeconds: 2, containers: [{}]}`)
@@ -196,31 +176,6 @@ containers:
 		s.await("invalid", podWaitsFor("InvalidImageName"))
 		s.remove("invalid")
 	},
-	"out-of-memory": func(s podSpace) {
-		s.create("p", `{restartPolicy: Never, containers: [{command: [dd, if=/dev/zero, of=/dev/null, bs=64M, count=1], resources: {limits: {memory: 16Mi, cpu: 500m}, requests: {cpu: 10m}}}]}`)
-		end := podMain(s.await("p", podEnded)).State.Terminated
-		s.equal("end", fmt.Sprint(end.Reason, " ", end.ExitCode), "OOMKilled 137")
-	},
-	"limits-and-resize": func(s podSpace) {
-		const limits = `cd /sys/fs/cgroup; echo $(cat memory.max cpu.max memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us 2>/dev/null)`
-		s.start("p", `containers: [{resources: {requests: {cpu: 10m, memory: 8Mi}, limits: {cpu: 500m, memory: 64Mi}}}]`)
-		s.equal("limits", s.shell("p", limits), "67108864 50000 100000\n")
-		s.patch("p", `{"spec":{"containers":[{"name":"main","resources":{"limits":{"cpu":"700m","memory":"96Mi"}}}]}}`, "resize")
-		pod := s.await("p", func(pod *corev1.Pod) bool { return podMain(pod).Resources.Limits.Memory().String() == "96Mi" })
-		s.awaitShell("p", limits, "100663296 70000 100000\n")
-		s.equal("restarts", fmt.Sprint(podMain(pod).RestartCount), "0")
-	},
-	"node-refuses-what-does-not-fit": func(s podSpace) {
-		node := s.start("first", `containers: [{}]`).Spec.NodeName
-		for reason, spec := range map[string]string{
-			"OutOfcpu":        `containers: [{resources: {requests: {cpu: "9999"}}}]`,
-			"NodeAffinity":    `nodeSelector: {absent: label}, containers: [{}]`,
-			"SysctlForbidden": `securityContext: {sysctls: [{name: kernel.msgmax, value: "1"}]}, containers: [{}]`,
-		} {
-			s.create(strings.ToLower(reason), `{nodeName: `+node+`, `+spec+`}`)
-			s.equal("reason", s.await(strings.ToLower(reason), podEnded).Status.Reason, reason)
-		}
-	},
 	"ephemeral-container": func(s podSpace) {
 		s.start("p", `containers: [{}]`)
 		s.patch("p", `{"spec":{"ephemeralContainers":[{"name":"debug","image":"`+harness.Image+`","command":["ps"],"targetContainerName":"main"}]}}`, "ephemeralcontainers")
@@ -229,5 +184,12 @@ containers:
 			return len(all) == 1 && all[0].State.Terminated != nil && harness.PodReady(pod)
 		})
 		s.contains("log", s.log("p", corev1.PodLogOptions{Container: "debug"}), "/bin/hello")
+
+		s.patch("p", `{"spec":{"ephemeralContainers":[{"name":"second","image":"`+harness.Image+`","command":["sh","-c","echo here; `+podIdle+`"]}]}}`, "ephemeralcontainers")
+		pod := s.await("p", func(pod *corev1.Pod) bool {
+			return slices.ContainsFunc(pod.Status.EphemeralContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == "second" && c.State.Running != nil })
+		})
+		s.equal("ephemeral containers", fmt.Sprint(len(pod.Spec.EphemeralContainers), len(pod.Status.EphemeralContainerStatuses)), "2 2")
+		s.awaitText("log", func() string { return s.log("p", corev1.PodLogOptions{Container: "second"}) }, "here")
 	},
 }

@@ -83,6 +83,53 @@ containers: [{volumeMounts: [{name: v, mountPath: /v}], readinessProbe: {tcpSock
 			s.remove("a")
 			s.equal("owner on the node", c.OnNode(podNode, "stat", "-c", "%u", dir+"/f"), "0\n")
 		},
+		"unmasked-proc": func(s podSpace) {
+			const spec = `{hostUsers: false, automountServiceAccountToken: false, containers: [{args: ["grep -c ' /proc/' /proc/mounts; true"], securityContext: {procMount: %s}}]}`
+			if masked, unmasked := s.output("masked", fmt.Sprintf(spec, "Default")), s.output("unmasked", fmt.Sprintf(spec, "Unmasked")); masked == "0\n" || unmasked != "0\n" {
+				s.Errorf("mounts below /proc: %q by default, and %q when unmasked", masked, unmasked)
+			}
+		},
+		"strict-groups": func(s podSpace) {
+			for policy, want := range map[string]string{"Merge": "65534 50 60", "Strict": "65534 60"} {
+				name := strings.ToLower(policy)
+				s.equal(policy, s.output(name, `{securityContext: {runAsUser: 65534, supplementalGroups: [60], supplementalGroupsPolicy: `+policy+`}, containers: [{args: [id -G]}]}`), want+"\n")
+			}
+			user := podMain(s.await("strict", podEnded)).User.Linux
+			s.equal("status", fmt.Sprint(user.UID, user.GID, user.SupplementalGroups), "65534 65534 [60 65534]")
+		},
+		"settings-without-effect-are-named": func(s podSpace) {
+			s.start("p", `{nodeName: `+podNode+`, containers: [{resources: {limits: {example.com/absent: 1}},
+				securityContext: {privileged: true, capabilities: {drop: [ALL]}, windowsOptions: {runAsUserName: user}}}]}`)
+			s.awaitEvent("SettingHasNoEffect")
+			s.contains("events", s.events(), "windowsOptions of container main", "capabilities.drop of container main", "example.com/absent")
+		},
+		"extended-resources-are-counted-and-critical-pods-preempt": func(s podSpace) {
+			c.Kubectl("patch", "node", podNode, "--subresource=status", "-p", `{"status":{"capacity":{"example.com/seat":"1"}}}`)
+			const container = `containers: [{resources: {limits: {example.com/seat: 1}}}]`
+			s.start("first", container)
+			s.create("second", `{nodeName: `+podNode+`, `+container+`}`)
+			s.equal("reason", s.await("second", podEnded).Status.Reason, "OutOfexample.com/seat")
+			s.start("critical", `{nodeName: `+podNode+`, priorityClassName: system-node-critical, `+container+`}`)
+			first := s.await("first", podEnded)
+			s.contains("the pod that made room", first.Status.Reason+podConditions(first), "Preempting", "DisruptionTarget=True")
+		},
+		"huge-pages-are-limited-or-refused": func(s podSpace) {
+			const spec = `{nodeName: ` + podNode + `, volumes: [{name: v, emptyDir: {medium: HugePages}}], containers: [{volumeMounts: [{name: v, mountPath: /v}],
+				args: ["stat -fc '%S' /v; fallocate -l 4M /v/a && echo within; fallocate -l 2M /v/b 2>&- || echo beyond"], resources: {limits: {hugepages-2Mi: 4Mi, memory: 64Mi}}}]}`
+			offered := s.node(podNode).Status.Allocatable["hugepages-2Mi"]
+			if s.Log("huge pages on the node:", &offered); offered.Value() >= 6<<20 {
+				s.equal("output", s.output("p", spec), "2097152\nwithin\nbeyond\n")
+				return
+			}
+			s.create("p", strings.Replace(spec, "4Mi", "6Mi", 1))
+			s.equal("reason", s.await("p", podEnded).Status.Reason, "OutOfhugepages-2Mi")
+		},
+		"files-are-copied-in-and-out": func(s podSpace) {
+			s.start("p", `containers: [{}]`)
+			c.Kubectl("cp", c.WriteFile("sent", "there and back"), s.namespace+"/p:/tmp/file")
+			c.Kubectl("cp", s.namespace+"/p:/tmp/file", c.Dir+"/returned")
+			s.equal("file", s.readFile(c.Dir+"/returned"), "there and back")
+		},
 		"unsupported-replica-waits": func(s podSpace) {
 			pod := s.podFrom("p", podUnsupported)
 			_, err := s.client.AppsV1().ReplicaSets(s.namespace).Create(s.Context(), &appsv1.ReplicaSet{ObjectMeta: pod.ObjectMeta, Spec: appsv1.ReplicaSetSpec{
@@ -121,6 +168,10 @@ containers:
 			if s.Log("AppArmor is on:", appArmor); appArmor {
 				s.contains("by default", s.output("mounter", `containers: [{args: ["mount -t tmpfs none /tmp 2>&1; true"], securityContext: {capabilities: {add: [SYS_ADMIN]}}}]`), "denied")
 				s.contains("profile", s.output("p", spec), "skiff-default (enforce)")
+				profile := c.WriteFile("profile", "profile pod-test flags=(attach_disconnected) {\n file, signal, unix, network, capability,\n deny /tmp/** w,\n}\n")
+				c.OnNode(podNode, "apparmor_parser", "--replace", "--skip-cache", profile)
+				s.contains("own profile", s.output("own", `containers: [{args: ["cat /proc/self/attr/current; touch /tmp/f 2>&1; true"],
+					securityContext: {appArmorProfile: {type: Localhost, localhostProfile: pod-test}}}]`), "pod-test (enforce)", "denied")
 				return
 			}
 			s.create("p", spec)
@@ -154,6 +205,8 @@ containers:
 - args: ["touch /plain/inner/f /deep/inner/f 2>&1; true"]
   volumeMounts: [{name: v, mountPath: /plain, readOnly: true}, {name: v, mountPath: /deep, readOnly: true, recursiveReadOnly: Enabled}]`),
 				"touch: /deep/inner/f: Read-only file system\n")
+			mount := podMain(s.await("p", podEnded)).VolumeMounts[1]
+			s.equal("status", fmt.Sprintln(mount.Name, mount.MountPath, mount.ReadOnly, *mount.RecursiveReadOnly), "v /deep true Enabled\n")
 		},
 		"restart-rules": func(s podSpace) {
 			s.output("p", `
@@ -200,6 +253,10 @@ containers: [{envFrom: [{secretRef: {name: login}}], volumeMounts: [{name: v, mo
 			s.putSecret("login", corev1.SecretTypeDockerConfigJson, map[string]string{corev1.DockerConfigJsonKey: string(login)})
 			s.contains("imageID", podMain(s.await("p", harness.PodReady)).ImageID, "/team/app@sha256:")
 			s.equal("version", s.shell("p", "echo $VERSION"), "private\n")
+
+			s.equal("image volume", s.output("volume", `{imagePullSecrets: [{name: login}], volumes: [{name: v, image: {reference: "`+image+`", pullPolicy: Always}}],
+				containers: [{args: [ls /v], volumeMounts: [{name: v, mountPath: /v}]}]}`), "bin\netc\ntmp\n")
+			s.equal("its digest", podMain(s.await("volume", podEnded)).VolumeMounts[0].VolumeStatus.Image.ImageRef, podMain(s.await("p", harness.PodReady)).ImageID)
 
 			other := newPodSpace(s.T, c.Config)
 			other.create("p", `containers: [{image: "`+image+`", imagePullPolicy: IfNotPresent}]`)
@@ -280,20 +337,6 @@ containers:
 			s.awaitEvent(`no runtime for "absent" is configured`)
 		},
 	})
-}
-
-func TestPodsFollowTheAgentsSettings(t *testing.T) {
-	t.Parallel()
-	c := harness.Up(t, 1)
-	s := newPodSpace(t, c.Config)
-	c.OnNode(podNode, "sh", "-c", `echo "$0" >>/run/skiff-node/agent.yaml`, "\nreserved: [cpu=250m]\npod-max-pids: 20\nunsafe-sysctls: [net.core.*]")
-	c.Crash(podNode, "agent")
-	node, err := s.client.CoreV1().Nodes().Get(t.Context(), podNode, metav1.GetOptions{})
-	s.check(err)
-	s.equal("reserved CPU", fmt.Sprint(node.Status.Capacity.Cpu().MilliValue()-node.Status.Allocatable.Cpu().MilliValue()), "250")
-	s.contains("output", s.output("p", `
-securityContext: {sysctls: [{name: net.core.somaxconn, value: "777"}]}
-containers: [{args: ["cat /proc/sys/net/core/somaxconn; (for i in $(seq 30); do sleep 60 & done) 2>&1; true"]}]`), "777\n", "can't fork")
 }
 
 func podLoadImage(s podSpace, c *harness.Cluster, reference string, image v1.Image) {

@@ -4,13 +4,10 @@ package e2e
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -71,37 +68,6 @@ containers: [{readinessProbe: {httpGet: {port: 8080}, periodSeconds: 3600}, volu
 	s.contains("log", s.log("server", corev1.PodLogOptions{}), "listening")
 	s.remove("server")
 	s.remove("ends")
-	podAwaitNoTraces(s, c)
-}
-
-func TestPodChurnWithCrashesRunsEachOnce(t *testing.T) {
-	t.Parallel()
-	c := harness.Up(t, 1)
-	s := newPodSpace(t, c.Config)
-	dir, random := s.hostDir(), rand.New(rand.NewPCG(1, 2))
-	var jobs []string
-	for round := range 8 {
-		for i := range 4 {
-			job := fmt.Sprintf("job-%d-%d", round, i)
-			jobs = append(jobs, job)
-			s.create(job, `
-restartPolicy: Never
-volumes: [{name: v, hostPath: {path: `+dir+`}}]
-initContainers: [{name: init, args: ["echo init >>/v/runs"], volumeMounts: &v [{name: v, mountPath: /v, subPath: `+job+`}]}]
-containers: [{args: ["echo main >>/v/runs"], volumeMounts: *v}]`)
-			s.create(fmt.Sprintf("server-%d-%d", round, i), `containers: [{}]`)
-			if round > 0 {
-				s.check(s.pods().Delete(t.Context(), fmt.Sprintf("server-%d-%d", round-1, i), *metav1.NewDeleteOptions(int64(i % 2))))
-			}
-		}
-		<-time.After(time.Duration(random.IntN(150)) * time.Millisecond)
-		c.Crash(podNode, "agent")
-	}
-	for _, job := range jobs {
-		pod := s.await(job, podEnded)
-		s.equal(job, fmt.Sprint(pod.Status.Phase, " ", s.readFile(filepath.Join(dir, job, "runs"))), "Succeeded init\nmain\n")
-	}
-	s.check(s.pods().DeleteCollection(t.Context(), *metav1.NewDeleteOptions(1), metav1.ListOptions{}))
 	podAwaitNoTraces(s, c)
 }
 
@@ -167,4 +133,14 @@ func TestPodIsEvictedFromAFullDisk(t *testing.T) {
 	s.contains("status", pod.Status.Reason+": "+pod.Status.Message+podConditions(pod), "Evicted: The node was low on resource: ephemeral-storage", "DisruptionTarget=True")
 	s.awaitText("the node", func() string { return c.Kubectl("get", "node", podNode, "-o", "yaml") }, "KubeletHasDiskPressure")
 	s.await("modest", harness.PodReady)
+}
+
+func TestPodsAreKeptFromADiskWithoutInodes(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	c.OnNode(podNode, "sh", "-ec", `cd /var/lib/skiff; mkdir small; mount -t tmpfs -o nr_inodes=2000 none small; cp -a agent/. small; mount --bind small agent
+		cd small; seq $(($(stat -fc %d .) - 60)) | xargs touch`)
+	c.Crash(podNode, "agent")
+	s.awaitText("the node", func() string { return s.node(podNode).Spec.String() }, corev1.TaintNodeDiskPressure)
 }

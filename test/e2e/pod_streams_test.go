@@ -14,11 +14,18 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/net/websocket"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/httpstream" //nolint:staticcheck // client-go's dialers still have its types
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/transport/spdy"
+	stats "k8s.io/kubelet/pkg/apis/stats/v1alpha1"
+	"k8s.io/utils/ptr"
+
+	"skiff/test/harness"
 )
 
 // podTerminal has one size.
@@ -27,6 +34,34 @@ type podTerminal struct{ size *remotecommand.TerminalSize }
 func (t *podTerminal) Next() (size *remotecommand.TerminalSize) {
 	size, t.size = t.size, nil
 	return size
+}
+
+// overWebSocket returns the messages from a subresource of a pod, to a client that is not client-go.
+func (s podSpace) overWebSocket(request *rest.Request, protocol string) (messages []string) {
+	s.Helper()
+	config, err := websocket.NewConfig(strings.Replace(request.URL().String(), "https", "wss", 1), s.config.Host)
+	s.check(err)
+	config.Protocol = []string{protocol}
+	config.TlsConfig, err = rest.TLSConfigFor(s.config)
+	s.check(err)
+	conn, err := websocket.DialConfig(config)
+	s.check(err)
+	s.check(conn.SetDeadline(time.Now().Add(harness.Patience)))
+	for {
+		var message string
+		if err := websocket.Message.Receive(conn, &message); errors.Is(err, io.EOF) {
+			_ = conn.Close() // the server has closed it
+			return messages
+		} else if s.check(err); len(message) > 0 {
+			messages = append(messages, message)
+		}
+	}
+}
+
+func (s podSpace) summary(node string) (summary stats.Summary) {
+	s.Helper()
+	s.check(json.Unmarshal(s.fromNode(node, "stats/summary"), &summary))
+	return summary
 }
 
 var podStreamCases = podCases{
@@ -72,6 +107,21 @@ var podStreamCases = podCases{
 			s.Error("a missing program was run")
 		}
 	},
+	"plain-web-sockets-and-spdy": func(s podSpace) {
+		s.start("p", `containers: [{args: ["echo logged; IDLE"]}]`)
+		s.awaitText("log", func() string { return strings.Join(s.overWebSocket(s.request("p", "log"), "binary.k8s.io"), "") }, "logged\n")
+		exec := s.request("p", "exec").Param("command", "echo").Param("command", "ran").Param("stdout", "true")
+		s.contains("messages", strings.Join(s.overWebSocket(exec, "channel.k8s.io"), "|"), "\x01ran\n")
+
+		executor, err := remotecommand.NewSPDYExecutor(s.config, http.MethodPost, exec.URL())
+		s.check(err)
+		var out strings.Builder
+		s.check(executor.StreamWithContext(s.Context(), remotecommand.StreamOptions{Stdout: &out}))
+		s.equal("over SPDY", out.String(), "ran\n")
+	},
+	"container-with-a-terminal": func(s podSpace) {
+		s.contains("log", s.output("p", `containers: [{command: [tty], tty: true}]`), "/dev/pts/0")
+	},
 	"exec-with-a-terminal": func(s podSpace) {
 		s.start("p", `containers: [{}]`)
 		keys, keyboard := io.Pipe()
@@ -93,55 +143,64 @@ var podStreamCases = podCases{
 		s.start("p", `containers: [{readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}}]`)
 		transport, upgrader, err := spdy.RoundTripperFor(s.config)
 		s.check(err)
-		dialer := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, s.request("p", "portforward").URL())
-		ready, failed := make(chan struct{}), make(chan error, 1)
-		forwarder, err := portforward.NewOnAddresses(dialer, []string{"127.0.0.1"}, []string{":8080"}, s.Context().Done(), ready, io.Discard, io.Discard)
+		url := s.request("p", "portforward").URL()
+		tunnelled, err := portforward.NewSPDYOverWebsocketDialer(url, s.config)
 		s.check(err)
-		go func() { failed <- forwarder.ForwardPorts() }()
-		select {
-		case <-ready:
-		case err := <-failed:
-			s.Fatal(err)
+		for _, dialer := range []httpstream.Dialer{spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, url), tunnelled} {
+			ready, failed := make(chan struct{}), make(chan error, 1)
+			forwarder, err := portforward.NewOnAddresses(dialer, []string{"127.0.0.1"}, []string{":8080"}, s.Context().Done(), ready, io.Discard, io.Discard)
+			s.check(err)
+			go func() { failed <- forwarder.ForwardPorts() }()
+			select {
+			case <-ready:
+			case err := <-failed:
+				s.Fatal(err)
+			}
+			ports, err := forwarder.GetPorts()
+			s.check(err)
+			response, err := http.Get(fmt.Sprint("http://127.0.0.1:", ports[0].Local))
+			s.check(err)
+			body, err := io.ReadAll(response.Body)
+			s.check(errors.Join(err, response.Body.Close()))
+			s.equal("forwarded", string(body), "hello v1 from p\n")
 		}
-		ports, err := forwarder.GetPorts()
-		s.check(err)
-		response, err := http.Get(fmt.Sprint("http://127.0.0.1:", ports[0].Local))
-		s.check(err)
-		body, err := io.ReadAll(response.Body)
-		s.check(errors.Join(err, response.Body.Close()))
-		s.equal("forwarded", string(body), "hello v1 from p\n")
 
-		body, err = s.pods().ProxyGet("http", "p", "8080", "/", nil).DoRaw(s.Context())
+		body, err := s.pods().ProxyGet("http", "p", "8080", "/", nil).DoRaw(s.Context())
 		s.check(err)
 		s.equal("proxied", string(body), "hello v1 from p\n")
 	},
 	"statistics": func(s podSpace) {
 		node := s.start("p", `containers: [{readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}}]`).Spec.NodeName
-		get := func(path string) []byte {
-			body, err := s.client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", node, "proxy", path).DoRaw(s.Context())
-			s.check(err)
-			return body
-		}
+		get := func(path string) []byte { return s.fromNode(node, path) }
 		s.awaitText("metrics", func() string { return string(get("metrics/resource")) },
 			`container_memory_working_set_bytes{container="main",namespace="`+s.namespace+`",pod="p"} `)
 		for _, family := range []string{"container_cpu_usage_seconds_total", "container_memory_rss", "container_network_transmit_bytes_total"} {
 			sample := regexp.MustCompile(family + `\{.*namespace="` + s.namespace + `",pod="p"\} [0-9.]*[1-9]`)
 			s.awaitText(family, func() string { return string(sample.Find(get("metrics/cadvisor"))) }, family)
 		}
-		s.eventually(func() error {
-			var summary struct {
-				Pods []struct {
-					PodRef struct{ Namespace string }
-					Memory struct{ WorkingSetBytes int64 }
+		s.awaitText("probes", func() string { return string(get("metrics/probes")) }, `namespace="`+s.namespace+`",pod="p",pod_uid=`)
+		s.contains("the node's own metrics", string(get("metrics")), `kubelet_node_name{node="`+node+`"} 1`)
+	},
+	"summary-of-memory-and-disks": func(s podSpace) {
+		node := s.start("p", `
+volumes: [{name: disk, emptyDir: {}}, {name: memory, emptyDir: {medium: Memory, sizeLimit: 8Mi}}]
+containers:
+- args: ["echo logged; for f in /root /disk/a /disk/b /memory/a /memory/b /memory/c; do head -c 1048576 /dev/zero >$f; done; IDLE"]
+  volumeMounts: [{name: disk, mountPath: /disk}, {name: memory, mountPath: /memory}]`).Spec.NodeName
+		s.awaitText("figures in MiB", func() (figures string) {
+			used := func(disk *stats.FsStats) uint64 { return ptr.Deref(ptr.Deref(disk, stats.FsStats{}).UsedBytes, 0) }
+			for _, pod := range s.summary(node).Pods {
+				if pod.PodRef.Namespace != s.namespace || len(pod.Containers) == 0 || pod.Memory == nil {
+					continue
 				}
-			}
-			s.check(json.Unmarshal(get("stats/summary"), &summary))
-			for _, pod := range summary.Pods {
-				if pod.PodRef.Namespace == s.namespace && pod.Memory.WorkingSetBytes > 0 {
-					return nil
+				volumes := map[string]uint64{}
+				for _, volume := range pod.VolumeStats {
+					volumes[volume.Name] = used(&volume.FsStats) >> 20
 				}
+				figures = fmt.Sprintln(used(pod.Containers[0].Rootfs)>>20, volumes["disk"], volumes["memory"], used(pod.EphemeralStorage)>>20,
+					used(pod.Containers[0].Logs) > 0, ptr.Deref(pod.Memory.WorkingSetBytes, 0) >= 3<<20)
 			}
-			return fmt.Errorf("the pod's memory is not in %+v", summary)
-		})
+			return figures
+		}, "1 2 3 3 true true\n")
 	},
 }

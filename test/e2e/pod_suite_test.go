@@ -37,8 +37,14 @@ const (
 	podAwaitFile = `until [ -e /tmp/go ]; do sleep 0.05; done`
 )
 
-// podCases describe Kubernetes, and need nothing but a kubeconfig.
+// podCases describe Kubernetes, and need nothing but a kubeconfig. A name that
+// begins with "since-" says which release brought the behaviour.
 type podCases map[string]func(podSpace)
+
+var podKubernetesCases = []podCases{
+	podLifeCases, podRestartCases, podProbeCases, podResourceCases, podEnvironmentCases, podSecurityCases,
+	podVolumeCases, podFileCases, podStreamCases, podUpdateCases, podObjectCases,
+}
 
 // TestPods runs on a new node, or on the cluster that SKIFF_TEST_KUBECONFIG
 // names, which must have the images of harness.ImageArchive.
@@ -54,7 +60,7 @@ func TestPods(t *testing.T) {
 		harness.Check(t, err)
 		config.QPS = -1
 	}
-	runPodCases(t, config, podLifeCases, podEnvironmentCases, podVolumeCases, podStreamCases)
+	runPodCases(t, config, podKubernetesCases...)
 }
 
 func runPodCases(t *testing.T, config *rest.Config, groups ...podCases) {
@@ -85,6 +91,8 @@ type podSpace struct {
 }
 
 func newPodSpace(t *testing.T, config *rest.Config) podSpace {
+	config = rest.CopyConfig(config)
+	config.WarningHandler = rest.NoWarnings{}
 	client, err := kubernetes.NewForConfig(config)
 	harness.Check(t, err)
 	namespace, err := client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "pods-"}}, metav1.CreateOptions{})
@@ -217,6 +225,10 @@ func podRestarted(times int32) func(*corev1.Pod) bool {
 	return func(pod *corev1.Pod) bool { return podMain(pod).RestartCount >= times }
 }
 
+func podHasCondition(text string) func(*corev1.Pod) bool {
+	return func(pod *corev1.Pod) bool { return strings.Contains(podConditions(pod), text) }
+}
+
 func podConditions(pod *corev1.Pod) string {
 	var all []string
 	for _, c := range pod.Status.Conditions {
@@ -287,6 +299,21 @@ func (s podSpace) awaitShell(name, script, want string) {
 	s.awaitText("the output of "+script, func() string { return s.shell(name, "("+script+") 2>&1; true") }, want)
 }
 
+// fromNode reads a path of the node's own API.
+func (s podSpace) fromNode(node, path string) []byte {
+	s.Helper()
+	body, err := s.client.CoreV1().RESTClient().Get().AbsPath("/api/v1/nodes", node, "proxy", path).DoRaw(s.Context())
+	s.check(err)
+	return body
+}
+
+func (s podSpace) node(name string) *corev1.Node {
+	s.Helper()
+	node, err := s.client.CoreV1().Nodes().Get(s.Context(), name, metav1.GetOptions{})
+	s.check(err)
+	return node
+}
+
 func (s podSpace) request(name, subresource string) *rest.Request {
 	return s.client.CoreV1().RESTClient().Post().Namespace(s.namespace).Resource("pods").Name(name).SubResource(subresource)
 }
@@ -319,9 +346,12 @@ func (s podSpace) shell(name, script string) string {
 	return out.String()
 }
 
-// release lets a container past AWAIT_FILE. Its exit may cut the command short.
-func (s podSpace) release(name string) {
-	_ = s.stream(name, remotecommand.StreamOptions{Stdout: io.Discard}, "touch", "/tmp/go")
+// release lets a container past AWAIT_FILE.
+func (s podSpace) release(name string) { s.signal(name, "/tmp/go") }
+
+// signal makes a file that a container waits for. Its exit may cut the command short.
+func (s podSpace) signal(name, path string) {
+	_ = s.stream(name, remotecommand.StreamOptions{Stdout: io.Discard}, "touch", path)
 }
 
 func (s podSpace) putConfigMap(name string, data map[string]string) {

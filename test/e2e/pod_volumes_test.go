@@ -3,7 +3,12 @@
 package e2e
 
 import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -106,13 +111,23 @@ containers:
 		s.await("p", harness.PodReady)
 	},
 	"service-account-token": func(s podSpace) {
-		s.start("p", `{securityContext: {runAsUser: 1000}, containers: [{}]}`)
+		_, err := s.client.CoreV1().ServiceAccounts(s.namespace).Create(s.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "own"}}, metav1.CreateOptions{})
+		s.check(err)
+		s.start("p", `{serviceAccountName: own, securityContext: {runAsUser: 1000}, containers: [{volumeMounts: [{name: v, mountPath: /v}]}],
+			volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: token, audience: vault, expirationSeconds: 700}}]}}]}`)
+		claims, err := base64.RawURLEncoding.DecodeString(strings.Split(s.shell("p", "cat /v/token"), ".")[1])
+		var token struct {
+			Aud      []string
+			Iat, Exp int64
+		}
+		s.check(errors.Join(err, json.Unmarshal(claims, &token)))
+		s.equal("audience and life", fmt.Sprint(token.Aud, token.Exp-token.Iat), "[vault] 700")
 		const dir = "cd /var/run/secrets/kubernetes.io/serviceaccount; "
 		s.equal("files", s.shell("p", dir+"stat -Lc '%n %u %a' *; cat namespace"), "ca.crt 0 644\nnamespace 0 644\ntoken 1000 600\n"+s.namespace)
 		review, err := s.client.AuthenticationV1().TokenReviews().Create(s.Context(),
 			&authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: s.shell("p", dir+"cat token")}}, metav1.CreateOptions{})
 		s.check(err)
-		s.equal("user", review.Status.User.Username, "system:serviceaccount:"+s.namespace+":default")
+		s.equal("user", review.Status.User.Username, "system:serviceaccount:"+s.namespace+":own")
 	},
 	"host-path-outlives-the-pod": func(s podSpace) {
 		dir := s.hostDir()

@@ -25,6 +25,8 @@ import (
 const (
 	Image   = "example.com/hello:v1"
 	ImageV2 = "example.com/hello:v2"
+	// EchoImage has the entry point "echo entry", and the argument "default".
+	EchoImage = "example.com/echo:v1"
 )
 
 // NewImage builds a test image that reports this version.
@@ -43,13 +45,16 @@ func NewImage(version string) (v1.Image, error) {
 	return mutate.AppendLayers(image, files)
 }
 
-// ImageArchive returns the path of a Docker archive with Image and ImageV2.
+// ImageArchive returns the path of a Docker archive with Image, ImageV2 and EchoImage.
 var ImageArchive = sync.OnceValues(func() (string, error) {
 	images := map[name.Tag]v1.Image{}
-	for _, reference := range []string{Image, ImageV2} {
+	for _, reference := range []string{Image, ImageV2, EchoImage} {
 		tag, err := name.NewTag(reference)
 		if err == nil {
 			images[tag], err = NewImage(tag.TagStr())
+		}
+		if err == nil && reference == EchoImage {
+			images[tag], err = mutate.Config(images[tag], v1.Config{Entrypoint: []string{"/bin/echo", "entry"}, Cmd: []string{"default"}})
 		}
 		if err != nil {
 			return "", err
@@ -82,7 +87,7 @@ var layer = sync.OnceValues(func() (v1.Layer, error) {
 	add(tar.Header{Name: "etc/", Mode: 0o755}, nil)
 	add(tar.Header{Name: "tmp/", Mode: 0o1777}, nil)
 	add(tar.Header{Name: "etc/passwd", Mode: 0o644}, []byte("root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n"))
-	add(tar.Header{Name: "etc/group", Mode: 0o644}, []byte("root:x:0:\nnogroup:x:65534:\n"))
+	add(tar.Header{Name: "etc/group", Mode: 0o644}, []byte("root:x:0:\nnogroup:x:65534:\nstaff:x:50:nobody\n"))
 	add(tar.Header{Name: "bin/hello", Mode: 0o755}, hello)
 	add(tar.Header{Name: "bin/busybox", Mode: 0o755}, shell)
 	for command := range strings.FieldsSeq(string(commands)) {
