@@ -50,7 +50,13 @@ func (m *measurement) run(ctx context.Context) error {
 		on(apiOnly, m.requests)
 	}
 	if wanted("scale") {
-		on(controlPlane, m.scale)
+		on(controlPlane, m.scale(scheduling, scheduledPods, false))
+		on(controlPlane, m.scale(constrained, scheduledPods, true))
+	}
+	if wanted("growth") {
+		for i, which := range growth {
+			on(controlPlane, m.scale(which, []int{scheduledPods / 10, scheduledPods * 10}[i%2], i >= 2))
+		}
 	}
 	if wanted("up") {
 		var times []time.Duration
@@ -64,6 +70,9 @@ func (m *measurement) run(ctx context.Context) error {
 	}
 	if wanted("idle") || wanted("pods") {
 		on(oneNode, m.node)
+	}
+	if wanted("density") {
+		on(oneNode, m.density)
 	}
 	return errors.Join(errs...)
 }

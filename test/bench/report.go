@@ -20,14 +20,19 @@ var (
 	idleWrites   = row{"Idle disk writes", "KiB/min", 5}
 	onePod       = row{"One pod, create to Ready", "ms", 10}
 	hundredPods  = row{"Deployment of 100, create to Ready", "ms", 4}
+	podOverhead  = row{"Overhead of each of 250 pods (PSS)", "KiB", 1}
+	podKernel    = row{"Kernel memory for each, its program included", "KiB", 1}
 	podCreates   = row{"Pod creates, 32 clients", "/s", 4}
 	podGets      = row{"Pod gets", "/s", 4}
 	labelPatches = row{"Label patches", "/s", 4}
 	listPods     = row{"List 5,000 pods as JSON", "ms", 2}
 	scheduling   = row{"5,000 pods on 500 nodes, create to bound", "/s", 10}
+	constrained  = row{"The same with anti-affinity and spread", "/s", 3}
 	loadedMemory = row{"Master memory after that", "MiB", 4}
 
-	rows = []row{coldUp, idleMemory, idleCPU, idleWrites, onePod, hundredPods, podCreates, podGets, labelPatches, listPods, scheduling, loadedMemory}
+	growth = []row{{"500 pods, create to bound", "/s", 1}, {"50,000 pods, create to bound", "/s", 1}, {"500 with anti-affinity and spread", "/s", 1}, {"50,000 with anti-affinity and spread", "/s", 1}}
+
+	rows = append([]row{coldUp, idleMemory, idleCPU, idleWrites, onePod, hundredPods, podOverhead, podKernel, podCreates, podGets, labelPatches, listPods, scheduling, loadedMemory, constrained}, growth...)
 )
 
 type figures map[row]float64

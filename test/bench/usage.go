@@ -13,11 +13,12 @@ import (
 // usage is the total over a cluster's processes.
 type usage struct {
 	memory, written uint64 // bytes: proportional set size, and sent to a disk
+	workloads       uint64 // the part of memory that pods' own programs take
 	cpu             time.Duration
 }
 
 func (c *cluster) usage() (total usage, err error) {
-	for pid := range harness.Processes() {
+	for pid, line := range harness.Processes() {
 		if _, foreign := c.before[pid]; foreign {
 			continue
 		}
@@ -31,6 +32,9 @@ func (c *cluster) usage() (total usage, err error) {
 		if errors.Join(memoryErr, diskErr, timesErr) == nil {
 			const tick = 10 * time.Millisecond
 			total.memory, total.written = total.memory+memory.Pss, total.written+disk.WriteBytes
+			if line == "/bin/hello" {
+				total.workloads += memory.Pss
+			}
 			total.cpu += tick * time.Duration(int(times.UTime+times.STime)+times.CUTime+times.CSTime)
 		}
 	}
