@@ -66,7 +66,7 @@ func (r *Runtime) buildSpec(c *container, box *sandbox, rootfs string, image ima
 	if err := r.confine(spec, security, host); err != nil {
 		return nil, err
 	}
-	return spec, addDevices(spec, config.Devices)
+	return spec, errors.Join(addDevices(spec, config.Devices), addNamedDevices(spec, config))
 }
 
 func commandLine(image images.Config, config *runtimeapi.ContainerConfig) []string {

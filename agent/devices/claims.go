@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -134,8 +135,6 @@ func (m *Manager) claim(ctx context.Context, holder Holder, name corev1.Resource
 		return nil, err
 	case len(answer.ContainerResponses) != 1:
 		return nil, errors.New("the plugin did not answer for the container")
-	case len(answer.ContainerResponses[0].CdiDevices) > 0:
-		return nil, errors.New("the plugin names CDI devices, which this node does not support")
 	case p.options.PreStartRequired:
 		_, err = p.PreStartContainer(ctx, &pluginapi.PreStartContainerRequest{DevicesIds: ids})
 	}
@@ -202,6 +201,12 @@ func equip(config *runtimeapi.ContainerConfig, needs *pluginapi.ContainerAllocat
 	}
 	for _, mount := range needs.Mounts {
 		config.Mounts = slices.Insert(config.Mounts, 0, &runtimeapi.Mount{HostPath: mount.HostPath, ContainerPath: mount.ContainerPath, Readonly: mount.ReadOnly})
+	}
+	for key, value := range needs.Annotations {
+		config.Annotations[key] = cmp.Or(config.Annotations[key], value)
+	}
+	for _, device := range needs.CdiDevices {
+		config.CDIDevices = append(config.CDIDevices, &runtimeapi.CDIDevice{Name: device.Name})
 	}
 	for _, device := range needs.Devices {
 		config.Devices = append(config.Devices, &runtimeapi.Device{HostPath: device.HostPath, ContainerPath: device.ContainerPath, Permissions: device.Permissions})

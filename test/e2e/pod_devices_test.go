@@ -38,8 +38,10 @@ func (podWidgets) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingSe
 
 func (podWidgets) Allocate(_ context.Context, request *pluginapi.AllocateRequest) (*pluginapi.AllocateResponse, error) {
 	return &pluginapi.AllocateResponse{ContainerResponses: []*pluginapi.ContainerAllocateResponse{{
-		Envs:    map[string]string{"WIDGET": strings.Join(request.ContainerRequests[0].DevicesIds, ",")},
-		Devices: []*pluginapi.DeviceSpec{{HostPath: "/dev/zero", ContainerPath: "/dev/widget", Permissions: "rw"}},
+		Envs:        map[string]string{"WIDGET": strings.Join(request.ContainerRequests[0].DevicesIds, ",")},
+		Devices:     []*pluginapi.DeviceSpec{{HostPath: "/dev/zero", ContainerPath: "/dev/widget", Permissions: "rw"}},
+		CdiDevices:  []*pluginapi.CDIDevice{{Name: "example.com/part=named"}},
+		Annotations: map[string]string{"cdi.k8s.io/widgets": "example.com/part=annotated"},
 	}}}, nil
 }
 
@@ -67,6 +69,8 @@ func TestPodsGetDevicesFromPlugins(t *testing.T) {
 	t.Parallel()
 	c := harness.Up(t, 1)
 	s := newPodSpace(t, c.Config)
+	c.OnNode(podNode, "sh", "-ec", `mkdir /run/cdi; echo "$0" >/run/cdi/parts.yaml`, `{cdiVersion: 0.6.0, kind: example.com/part, devices: [
+		{name: named, containerEdits: {deviceNodes: [{path: /dev/part, hostPath: /dev/zero}]}}, {name: annotated, containerEdits: {env: [PART=here]}}]}`)
 	podWidgets{}.register(s, c)
 	s.awaitText("capacity and allocatable", func() string {
 		node, err := s.client.CoreV1().Nodes().Get(t.Context(), podNode, metav1.GetOptions{})
@@ -79,7 +83,7 @@ nodeName: ` + podNode + `
 initContainers: [{name: init, args: ["true"], resources: &r {limits: {example.com/widget: 1}}}]
 containers: [{resources: *r}]`
 	s.start("first", spec)
-	s.equal("first", s.shell("first", "echo $WIDGET; head -c3 /dev/widget | wc -c"), "a\n3\n")
+	s.equal("first", s.shell("first", "echo $WIDGET $PART; head -qc3 /dev/widget /dev/part | wc -c"), "a here\n6\n")
 
 	health := func(want string) {
 		s.awaitText("health", func() string {

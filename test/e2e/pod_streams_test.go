@@ -64,6 +64,13 @@ func (s podSpace) summary(node string) (summary stats.Summary) {
 	return summary
 }
 
+// awaitSample returns once one of cAdvisor's metrics is above zero for the pod p.
+func (s podSpace) awaitSample(node, family string) {
+	s.Helper()
+	sample := regexp.MustCompile(family + `\{.*namespace="` + s.namespace + `",pod="p"\} [0-9.]*[1-9]`)
+	s.awaitText(family, func() string { return string(sample.Find(s.fromNode(node, "metrics/cadvisor"))) }, family)
+}
+
 var podStreamCases = podCases{
 	"log-options": func(s podSpace) {
 		long := strings.Repeat("0", 40000)
@@ -174,12 +181,16 @@ var podStreamCases = podCases{
 		get := func(path string) []byte { return s.fromNode(node, path) }
 		s.awaitText("metrics", func() string { return string(get("metrics/resource")) },
 			`container_memory_working_set_bytes{container="main",namespace="`+s.namespace+`",pod="p"} `)
-		for _, family := range []string{"container_cpu_usage_seconds_total", "container_memory_rss", "container_network_transmit_bytes_total"} {
-			sample := regexp.MustCompile(family + `\{.*namespace="` + s.namespace + `",pod="p"\} [0-9.]*[1-9]`)
-			s.awaitText(family, func() string { return string(sample.Find(get("metrics/cadvisor"))) }, family)
+		for _, family := range []string{"container_cpu_usage_seconds_total", "container_memory_rss"} {
+			s.awaitSample(node, family)
 		}
 		s.awaitText("probes", func() string { return string(get("metrics/probes")) }, `namespace="`+s.namespace+`",pod="p",pod_uid=`)
 		s.contains("the node's own metrics", string(get("metrics")), `kubelet_node_name{node="`+node+`"} 1`)
+	},
+	"statistics-from-the-runtime": func(s podSpace) {
+		node := s.start("p", `containers: [{args: ["echo >/file; exec hello"], readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}}]`).Spec.NodeName
+		s.awaitSample(node, "container_network_transmit_bytes_total")
+		s.awaitSample(node, "container_fs_usage_bytes")
 	},
 	"summary-of-memory-and-disks": func(s podSpace) {
 		node := s.start("p", `
