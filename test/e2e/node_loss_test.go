@@ -7,39 +7,143 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skiff/test/harness"
 )
 
-func TestStatelessPodsLeaveASilentNode(t *testing.T) {
-	t.Parallel()
-	c := harness.Up(t, 2)
-	c.Kubectl("create", "deployment", "web", "--image", harness.Image, "--replicas=2")
-	c.Kubectl("run", "bare", "--image", harness.Image, "--overrides", `{"spec":{"nodeName":"skiff-2"}}`)
-	c.AwaitPod("bare", harness.PodReady)
-	onSecond := func(pod corev1.Pod) bool { return pod.Spec.NodeName == "skiff-2" }
-	if !slices.ContainsFunc(c.AwaitReadyPods("app=web", 2), onSecond) {
-		t.Fatal("the replicas were not spread")
-	}
+// pinned are pods on the third node that must not be replaced in a hurry.
+const pinned = `
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  selector: {matchLabels: {app: db}}
+  template: {metadata: {labels: {app: db, kept: "yes"}}, spec: {nodeName: skiff-3, containers: [{name: db, image: IMAGE}]}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: single}
+spec:
+  strategy: {type: Recreate}
+  selector: {matchLabels: {app: single}}
+  template: {metadata: {labels: {app: single, kept: "yes"}}, spec: {nodeName: skiff-3, containers: [{name: single, image: IMAGE}]}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: bare, labels: {kept: "yes"}}
+spec: {nodeName: skiff-3, containers: [{name: bare, image: IMAGE}]}
+`
 
-	cut := []string{"INPUT", "-s", c.NodeAddress(2), "-j", "DROP"}
-	c.OnNode("skiff-1", append([]string{"iptables", "-I"}, cut...)...)
-	if bare := c.AwaitPod("bare", func(pod *corev1.Pod) bool { return !harness.PodReady(pod) }); bare.DeletionTimestamp != nil {
-		t.Fatal("a pod that nothing would replace was evicted")
-	}
-	harness.Eventually(t, func() error {
-		const moved = "skiff-1=true skiff-1=true"
-		if got := c.Kubectl("get", "pods", "-l", "app=web", "--sort-by=.spec.nodeName", "-o", "jsonpath={range .items[*]}{.spec.nodeName}={.status.containerStatuses[0].ready} {end}"); !strings.HasPrefix(got, moved) {
-			return fmt.Errorf("the replicas are %s", got)
+// outage is a cluster of three nodes with a stateless pod on each.
+type outage struct {
+	*harness.Cluster
+	t   *testing.T
+	web []corev1.Pod
+}
+
+func newOutage(t *testing.T) outage {
+	t.Parallel()
+	c := harness.Up(t, 3)
+	c.Kubectl("create", "deployment", "web", "--image", harness.Image, "--replicas=3", "--port=8080")
+	c.Kubectl("expose", "deployment", "web")
+	o := outage{c, t, c.AwaitReadyPods("app=web", 3)}
+	o.await("skiff-1 skiff-2 skiff-3", o.serving)
+	return o
+}
+
+// cut takes -I to drop all that a node sends to the master's machine, and -D to stop that.
+func (o outage) cut(action string, node int) {
+	o.OnNode("skiff-1", "iptables", action, "INPUT", "-s", o.NodeAddress(node), "-j", "DROP")
+}
+
+func (o outage) await(want string, read func() []string) {
+	o.t.Helper()
+	harness.Eventually(o.t, func() error {
+		if got := strings.Join(slices.Sorted(slices.Values(read())), " "); got != want {
+			return fmt.Errorf("got %q, want %q", got, want)
 		}
 		return nil
 	})
+}
 
-	c.OnNode("skiff-1", append([]string{"iptables", "-D"}, cut...)...)
-	if bare := c.AwaitPod("bare", harness.PodReady); bare.Status.ContainerStatuses[0].RestartCount != 0 {
-		t.Error("the outage restarted a container")
+// serving names the node of each ready endpoint.
+func (o outage) serving() (nodes []string) {
+	all, err := o.Client.DiscoveryV1().EndpointSlices("default").List(o.t.Context(), metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=web"})
+	harness.Check(o.t, err)
+	for _, slice := range all.Items {
+		for _, endpoint := range slice.Endpoints {
+			if *endpoint.Conditions.Ready {
+				nodes = append(nodes, *endpoint.NodeName)
+			}
+		}
 	}
-	c.AwaitReadyPods("app=web", 2)
+	return nodes
+}
+
+func (o outage) taints() (taints []string) {
+	all, err := o.Client.CoreV1().Nodes().List(o.t.Context(), metav1.ListOptions{})
+	harness.Check(o.t, err)
+	for _, node := range all.Items {
+		for _, taint := range node.Spec.Taints {
+			taints = append(taints, node.Name+":"+string(taint.Effect))
+		}
+	}
+	return taints
+}
+
+// undisturbed waits until these very pods are ready, and checks that none was restarted.
+func (o outage) undisturbed(pods []corev1.Pod) {
+	o.t.Helper()
+	for _, before := range pods {
+		if now := o.AwaitPod(before.Name, harness.PodReady); now.UID != before.UID || now.Status.ContainerStatuses[0].RestartCount != 0 {
+			o.t.Errorf("%s was replaced or restarted", before.Name)
+		}
+	}
+}
+
+func TestOnlyStatelessPodsLeaveASilentNode(t *testing.T) {
+	o := newOutage(t)
+	o.Apply(strings.ReplaceAll(pinned, "IMAGE", harness.Image))
+	kept := o.AwaitReadyPods("kept", 3)
+
+	o.cut("-I", 3)
+	began := time.Now()
+	o.await("skiff-3:NoExecute skiff-3:NoSchedule", o.taints)
+	o.await("skiff-1 skiff-2", o.serving)
+	t.Logf("marked and out of its Service after %.1f s", time.Since(began).Seconds())
+	o.await("3", func() []string { return []string{fmt.Sprint(len(o.serving()))} })
+	t.Logf("replaced and ready after %.1f s", time.Since(began).Seconds())
+	if slices.Contains(o.serving(), "skiff-3") {
+		t.Fatal("the silent node serves")
+	}
+
+	o.cut("-D", 3)
+	o.await("", o.taints)
+	o.undisturbed(kept)
+	o.AwaitReadyPods("app=web", 3)
+}
+
+func TestNothingIsEvictedWhenTheMasterIsCutOffOrDaemonsRestart(t *testing.T) {
+	o := newOutage(t)
+	o.cut("-I", 2)
+	o.cut("-I", 3)
+	const noEviction = "skiff-2:NoSchedule skiff-3:NoSchedule"
+	o.await(noEviction, o.taints)
+	o.Crash("skiff-1", "master")
+	// A Job's deadline is the clock: the new master has by then had longer than it needs to evict.
+	o.Apply(`{"apiVersion":"batch/v1","kind":"Job","metadata":{"name":"clock"},"spec":{"activeDeadlineSeconds":25,
+		"template":{"spec":{"restartPolicy":"Never","containers":[{"name":"clock","image":"` + harness.Image + `"}]}}}}`)
+	o.Kubectl("wait", "--for=condition=Failed", "job/clock", "--timeout=80s")
+	o.await(noEviction, o.taints)
+
+	o.cut("-D", 2)
+	o.cut("-D", 3)
+	o.await("", o.taints)
+	o.Crash("skiff-2", "agent")
+	o.await("skiff-1 skiff-2 skiff-3", o.serving)
+	o.undisturbed(o.web)
 }

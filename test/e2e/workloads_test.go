@@ -41,7 +41,26 @@ spec:
   template:
     spec:
       restartPolicy: OnFailure
-      containers: [{name: visit, image: IMAGE, command: [sh, -c, 'until wget -qO- http://db-$JOB_COMPLETION_INDEX.peers:8080; do sleep 0.2; done']}]
+      volumes: [{name: notes, emptyDir: {}}]
+      containers:
+      - name: visit
+        image: IMAGE
+        volumeMounts: [{name: notes, mountPath: /notes}]
+        # Its first run fails.
+        command: [sh, -c, 'mkdir /notes/ran && exit 1; until wget -qO- http://db-$JOB_COMPLETION_INDEX.peers:8080; do sleep 0.2; done']
+---
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata: {name: set}
+spec:
+  selector: {matchLabels: {app: set}}
+  template: {metadata: {labels: {app: set}}, spec: {containers: [{name: web, image: IMAGE}]}}
+---
+apiVersion: v1
+kind: ReplicationController
+metadata: {name: controller}
+spec:
+  template: {metadata: {labels: {app: controller}}, spec: {containers: [{name: web, image: IMAGE}]}}
 `
 
 func TestOtherWorkloads(t *testing.T) {
@@ -50,6 +69,17 @@ func TestOtherWorkloads(t *testing.T) {
 	c.Apply(strings.ReplaceAll(workloads, "IMAGE", harness.Image))
 	c.Kubectl("wait", "--for=condition=Complete", "job/visit", "--timeout=80s")
 	mustContain(t, c.Kubectl("logs", "-l", "job-name=visit"), "from db-0", "from db-1")
+	mustContain(t, c.Kubectl("get", "pods", "-l", "job-name=visit", "-o", "jsonpath={..restartCount}"), "1 1")
+	for _, app := range []string{"set", "controller"} {
+		pod := c.AwaitReadyPods("app="+app, 1)[0].Name
+		harness.Eventually(t, func() error {
+			answer, err := harness.Run(c.KubectlCommand("get", "--raw", "/api/v1/namespaces/default/pods/"+pod+":8080/proxy/"))
+			if err == nil {
+				mustContain(t, answer, "from "+pod)
+			}
+			return err
+		})
+	}
 	for _, name := range []string{"statefulset/db", "daemonset/everywhere"} {
 		c.Kubectl("rollout", "restart", name)
 		c.Kubectl("rollout", "status", name)
@@ -86,17 +116,18 @@ kind: HorizontalPodAutoscaler
 metadata: {name: busy}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: busy}
-  maxReplicas: 2
+  maxReplicas: 3
   behavior: {scaleDown: {stabilizationWindowSeconds: 0}}
 `
 
 func TestAutoscalerFollowsRealLoad(t *testing.T) {
 	t.Parallel()
-	c := harness.Up(t, 1)
+	c := harness.Up(t, 3)
 	c.Apply(strings.NewReplacer("IMAGE", harness.Image, "FOLDER", c.Dir).Replace(autoscaled))
-	c.AwaitReadyPods("app=busy", 2)
+	c.AwaitReadyPods("app=busy", 3)
 	mustContain(t, c.Kubectl("top", "pods"), "busy-", "Mi")
 	mustContain(t, c.Kubectl("top", "nodes"), "skiff-1", "%")
 	c.WriteFile("rest", "")
 	c.AwaitReadyPods("app=busy", 1)
+	mustContain(t, c.Kubectl("events", "--for", "hpa/busy"), "New size: 3; reason: cpu resource above target", "New size: 1")
 }
