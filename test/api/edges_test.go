@@ -190,3 +190,15 @@ func TestPodLevelRequestsCountLimitRangeDefaults(t *testing.T) {
 	s.create(inDefault+"/limitranges", named("a")+"spec: {limits: [{type: Container, defaultRequest: {cpu: 2}}]}")
 	s.create(pods, named("a")+podSpec("resources: {limits: {memory: 1Gi}}", "")).has("spec.resources.requests.cpu", "2")
 }
+
+func TestAlphaFieldsThatNodesHonourAreKeptAndChecked(t *testing.T) {
+	s := start(t)
+	const volumes = "volumes: [{name: a, emptyDir: {mode: 448}}, {name: b, secret: {secretName: b, defaultUser: 7, items: [{key: k, path: k, user: 8}]}}]"
+	const container = "volumeMounts: [{name: a, mountPath: /a, bindMountOptions: [noexec]}], lifecycle: {stopSignal: SIGRTMIN+3}, " +
+		"livenessProbe: {grpc: {port: 1, mode: TLS}}, readinessProbe: {httpGet: {port: 1, protocol: HTTP2}}"
+	body := named("a") + podSpec(volumes, container)
+	for good, bad := range map[string]string{"448": "4096", "defaultUser: 7": "defaultUser: -1", "user: 8": "user: -1", "noexec": "suid", "RTMIN+3": "RTMIN+16", "TLS": "tls", "HTTP2": "HTTP3"} {
+		s.post(pods, strings.Replace(body, good, bad, 1)).is(http.StatusUnprocessableEntity)
+	}
+	s.create(pods, body).is(http.StatusCreated, `"mode":448`, `"defaultUser":7`, `"user":8`, "noexec", "SIGRTMIN+3", `"TLS"`, "HTTP2")
+}

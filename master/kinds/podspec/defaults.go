@@ -16,8 +16,8 @@ import (
 	"skiff/master/kinds/volumes"
 )
 
-// Default fills in the spec of a template, and drops the fields of alpha
-// features, as upstream does while their gates are off.
+// Default fills in the spec of a template, and drops the fields that
+// name objects of alpha APIs, as upstream does while their gates are off.
 func Default(spec *corev1.PodSpec) {
 	fill.Zero(&spec.DNSPolicy, corev1.DNSClusterFirst)
 	fill.Zero(&spec.RestartPolicy, corev1.RestartPolicyAlways)
@@ -100,9 +100,6 @@ func defaultContainer(c *corev1.Container) {
 	for i := range c.Ports {
 		fill.Zero(&c.Ports[i].Protocol, corev1.ProtocolTCP)
 	}
-	for i := range c.VolumeMounts {
-		fill.Empty(&c.VolumeMounts[i].BindMountOptions)
-	}
 	for i := range c.Env {
 		if from := c.Env[i].ValueFrom; from != nil && from.FieldRef != nil {
 			fill.Zero(&from.FieldRef.APIVersion, "v1")
@@ -120,12 +117,6 @@ func defaultContainer(c *corev1.Container) {
 				defaultHTTPGet(hook.HTTPGet)
 			}
 		}
-		if hooks.StopSignal != nil {
-			hooks.StopSignal = nil
-			if *hooks == (corev1.Lifecycle{}) {
-				c.Lifecycle = nil
-			}
-		}
 	}
 }
 
@@ -140,7 +131,6 @@ func defaultProbe(probe *corev1.Probe) {
 	defaultHTTPGet(probe.HTTPGet)
 	if probe.GRPC != nil {
 		fill.Nil(&probe.GRPC.Service, "")
-		fill.Clear(&probe.GRPC.Mode)
 	}
 }
 
@@ -148,7 +138,6 @@ func defaultHTTPGet(get *corev1.HTTPGetAction) {
 	if get != nil {
 		fill.Zero(&get.Path, "/")
 		fill.Zero(&get.Scheme, corev1.URISchemeHTTP)
-		fill.Clear(&get.Protocol)
 	}
 }
 

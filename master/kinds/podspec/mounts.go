@@ -40,6 +40,12 @@ func (s *subject) mounts(container check.At, c *corev1.Container) {
 			}
 		}
 		mountModes(list, mount, c)
+		for j, option := range mount.BindMountOptions {
+			check.OneOf(at.Field("bindMountOptions").Index(j), option, "nodev", "noexec", "nosuid")
+		}
+		if volume := s.volumes[mount.Name]; volume != nil {
+			at.Field("bindMountOptions").ForbidIf(volume.Image != nil && len(mount.BindMountOptions) > 0, "may not be used with an image volume")
+		}
 	}
 	if len(c.VolumeDevices) > 0 {
 		s.devices(container.Field("volumeDevices"), c)

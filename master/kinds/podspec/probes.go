@@ -1,6 +1,8 @@
 package podspec
 
 import (
+	"regexp"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
@@ -9,14 +11,16 @@ import (
 )
 
 func forbidProbesAndHooks(at check.At, c *corev1.Container, detail string) {
-	at.Field("lifecycle").ForbidIf(c.Lifecycle != nil, detail)
+	hooks := c.Lifecycle
+	at.Field("lifecycle").ForbidIf(hooks != nil && (hooks.StopSignal == nil || hooks.PostStart != nil || hooks.PreStop != nil), detail)
+	stopSignal(at, c)
 	at.Field("livenessProbe").ForbidIf(c.LivenessProbe != nil, detail)
 	at.Field("readinessProbe").ForbidIf(c.ReadinessProbe != nil, detail)
 	at.Field("startupProbe").ForbidIf(c.StartupProbe != nil, detail)
 }
 
 func (s *subject) probesAndHooks(at check.At, c *corev1.Container) {
-	if c.Lifecycle != nil {
+	if stopSignal(at, c); c.Lifecycle != nil {
 		s.hook(at.Field("lifecycle", "postStart"), c.Lifecycle.PostStart)
 		s.hook(at.Field("lifecycle", "preStop"), c.Lifecycle.PreStop)
 	}
@@ -31,10 +35,22 @@ func (s *subject) probesAndHooks(at check.At, c *corev1.Container) {
 	}
 }
 
+var signalName = regexp.MustCompile(`^SIG(ABRT|ALRM|BUS|CHLD|CLD|CONT|FPE|HUP|ILL|INT|IO|IOT|KILL|PIPE|POLL|PROF|PWR|QUIT|SEGV|STKFLT|STOP|SYS|TERM|TRAP|TSTP|` +
+	`TTIN|TTOU|URG|USR1|USR2|VTALRM|WINCH|XCPU|XFSZ|RTMIN(\+([1-9]|1[0-5]))?|RTMAX(-([1-9]|1[0-4]))?)$`)
+
+func stopSignal(at check.At, c *corev1.Container) {
+	if c.Lifecycle != nil && c.Lifecycle.StopSignal != nil && !signalName.MatchString(string(*c.Lifecycle.StopSignal)) {
+		at.Field("lifecycle", "stopSignal").Invalid(*c.Lifecycle.StopSignal, "must be the name of a Linux signal, such as SIGTERM")
+	}
+}
+
 // probe checks a probe, whose failure either kills the container or only makes it unready.
 func probe(at check.At, p *corev1.Probe, kills bool) {
 	u := handler(at, p.Exec, p.HTTPGet, p.TCPSocket)
-	check.Member(u, "grpc", p.GRPC, func(at check.At, action *corev1.GRPCAction) { at.Field("port").Port(action.Port) })
+	check.Member(u, "grpc", p.GRPC, func(at check.At, action *corev1.GRPCAction) {
+		at.Field("port").Port(action.Port)
+		check.OptionalOneOf(at.Field("mode"), action.Mode, corev1.GRPCProbeModePlaintext, corev1.GRPCProbeModeTLS)
+	})
 	at.RequireIf(u.Empty(), "must specify a handler type")
 	check.AtLeast(at.Field("initialDelaySeconds"), p.InitialDelaySeconds, 0)
 	check.AtLeast(at.Field("timeoutSeconds"), p.TimeoutSeconds, 0)
@@ -73,6 +89,7 @@ func handler(at check.At, exec *corev1.ExecAction, get *corev1.HTTPGetAction, so
 	check.Member(u, "httpGet", get, func(at check.At, action *corev1.HTTPGetAction) {
 		at.Field("port").PortOrName(action.Port)
 		check.OneOf(at.Field("scheme"), action.Scheme, corev1.URISchemeHTTP, corev1.URISchemeHTTPS)
+		check.OptionalOneOf(at.Field("protocol"), action.Protocol, corev1.HTTPProtocolHTTP1, corev1.HTTPProtocolHTTP2)
 		for _, header := range action.HTTPHeaders {
 			at.Field("httpHeaders").Problems(header.Name, validation.IsHTTPHeaderName(header.Name))
 		}

@@ -9,32 +9,23 @@ import (
 	"skiff/master/kinds/fill"
 )
 
-// Default fills in a pod's volume, and drops the fields of alpha features.
+// Default fills in a pod's volume.
 func Default(source *corev1.VolumeSource) {
 	if *source == (corev1.VolumeSource{}) {
 		source.EmptyDir = &corev1.EmptyDirVolumeSource{}
 	}
-	if v := source.EmptyDir; v != nil {
-		fill.Clear(&v.Mode)
-	}
 	if v := source.Secret; v != nil {
 		fill.Nil(&v.DefaultMode, corev1.SecretVolumeSourceDefaultMode)
-		fill.Clear(&v.DefaultUser)
-		defaultKeys(v.Items)
 	}
 	if v := source.ConfigMap; v != nil {
 		fill.Nil(&v.DefaultMode, corev1.ConfigMapVolumeSourceDefaultMode)
-		fill.Clear(&v.DefaultUser)
-		defaultKeys(v.Items)
 	}
 	if v := source.DownwardAPI; v != nil {
 		fill.Nil(&v.DefaultMode, corev1.DownwardAPIVolumeSourceDefaultMode)
-		fill.Clear(&v.DefaultUser)
 		defaultDownwardFiles(v.Items)
 	}
 	if v := source.Projected; v != nil {
 		fill.Nil(&v.DefaultMode, corev1.ProjectedVolumeSourceDefaultMode)
-		fill.Clear(&v.DefaultUser)
 		for _, projection := range v.Sources {
 			defaultProjection(projection)
 		}
@@ -77,36 +68,16 @@ func DefaultClaim(spec *corev1.PersistentVolumeClaimSpec) {
 }
 
 func defaultProjection(projection corev1.VolumeProjection) {
-	if p := projection.Secret; p != nil {
-		defaultKeys(p.Items)
-	}
-	if p := projection.ConfigMap; p != nil {
-		defaultKeys(p.Items)
-	}
 	if p := projection.DownwardAPI; p != nil {
 		defaultDownwardFiles(p.Items)
 	}
 	if p := projection.ServiceAccountToken; p != nil {
 		fill.Nil(&p.ExpirationSeconds, 3600)
-		fill.Clear(&p.User)
-	}
-	if p := projection.ClusterTrustBundle; p != nil {
-		fill.Clear(&p.User)
-	}
-	if p := projection.PodCertificate; p != nil {
-		fill.Clear(&p.User)
-	}
-}
-
-func defaultKeys(items []corev1.KeyToPath) {
-	for i := range items {
-		fill.Clear(&items[i].User)
 	}
 }
 
 func defaultDownwardFiles(items []corev1.DownwardAPIVolumeFile) {
 	for i := range items {
-		fill.Clear(&items[i].User)
 		if ref := items[i].FieldRef; ref != nil {
 			fill.Zero(&ref.APIVersion, "v1")
 		}

@@ -39,6 +39,7 @@ func downwardFile(at check.At, file *corev1.DownwardAPIVolumeFile) {
 		at.Required("one of fieldRef and resourceFieldRef is required")
 	}
 	fileMode(at.Field("mode"), file.Mode)
+	fileOwner(at.Field("user"), file.User)
 }
 
 // ValidateEnvFieldRef checks a variable's reference to a field of its pod.

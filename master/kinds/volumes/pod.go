@@ -37,6 +37,7 @@ func validateSource(at check.At, v *corev1.Volume, podName string) {
 	u := &check.Union{At: at, What: "volume type"}
 	check.Member(u, "emptyDir", v.EmptyDir, func(at check.At, s *corev1.EmptyDirVolumeSource) {
 		at.Field("sizeLimit").ForbidIf(s.SizeLimit != nil && s.SizeLimit.Sign() < 0, "must not be negative")
+		check.OptionalBetween(at.Field("mode"), s.Mode, 0, 0o1777)
 	})
 	check.Member(u, "hostPath", v.HostPath, hostPath)
 	check.Member(u, "gitRepo", v.GitRepo, func(at check.At, s *corev1.GitRepoVolumeSource) {
@@ -49,7 +50,7 @@ func validateSource(at check.At, v *corev1.Volume, podName string) {
 	check.Member(u, "awsElasticBlockStore", v.AWSElasticBlockStore, awsDisk)
 	check.Member(u, "secret", v.Secret, func(at check.At, s *corev1.SecretVolumeSource) {
 		at.Field("secretName").NotEmpty(s.SecretName)
-		fileMode(at.Field("defaultMode"), s.DefaultMode)
+		fileDefaults(at, s.DefaultMode, s.DefaultUser)
 		keys(at, s.Items)
 	})
 	check.Member(u, "nfs", v.NFS, nfs)
@@ -74,7 +75,7 @@ func validateSource(at check.At, v *corev1.Volume, podName string) {
 	check.Member(u, "quobyte", v.Quobyte, quobyte)
 	check.Member(u, "downwarAPI", v.DownwardAPI, func(_ check.At, s *corev1.DownwardAPIVolumeSource) { // upstream's spelling
 		at := at.Field("downwardAPI")
-		fileMode(at.Field("defaultMode"), s.DefaultMode)
+		fileDefaults(at, s.DefaultMode, s.DefaultUser)
 		for i := range s.Items {
 			downwardFile(at, &s.Items[i])
 		}
@@ -83,7 +84,7 @@ func validateSource(at check.At, v *corev1.Volume, podName string) {
 	check.Member(u, "flexVolume", v.FlexVolume, func(at check.At, s *corev1.FlexVolumeSource) { flex(at, s.Driver, s.Options) })
 	check.Member(u, "configMap", v.ConfigMap, func(at check.At, s *corev1.ConfigMapVolumeSource) {
 		at.Field("name").NotEmpty(s.Name)
-		fileMode(at.Field("defaultMode"), s.DefaultMode)
+		fileDefaults(at, s.DefaultMode, s.DefaultUser)
 		keys(at, s.Items)
 	})
 	check.Member(u, "azureFile", v.AzureFile, func(at check.At, s *corev1.AzureFileVolumeSource) {
@@ -129,6 +130,13 @@ func localSecret(at check.At, ref *corev1.LocalObjectReference) {
 	}
 }
 
+func fileDefaults(volume check.At, mode *int32, user *int64) {
+	fileMode(volume.Field("defaultMode"), mode)
+	fileOwner(volume.Field("defaultUser"), user)
+}
+
+func fileOwner(at check.At, user *int64) { check.OptionalBetween(at, user, 0, 1<<31-1) }
+
 func fileMode(at check.At, mode *int32) {
 	if mode != nil && (*mode < 0 || *mode > 0o777) {
 		at.Invalid(*mode, "must be a number between 0 and 0777 (octal), both inclusive")
@@ -141,5 +149,6 @@ func keys(source check.At, items []corev1.KeyToPath) {
 		at.Field("key").NotEmpty(item.Key)
 		at.Field("path").VolumeFile(item.Path)
 		fileMode(at.Field("mode"), item.Mode)
+		fileOwner(at.Field("user"), item.User)
 	}
 }

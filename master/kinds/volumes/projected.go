@@ -15,7 +15,7 @@ type projection struct {
 }
 
 func projected(at check.At, volume *corev1.ProjectedVolumeSource) {
-	fileMode(at.Field("defaultMode"), volume.DefaultMode)
+	fileDefaults(at, volume.DefaultMode, volume.DefaultUser)
 	p := projection{at, check.Seen[string]{}}
 	for i, source := range volume.Sources {
 		at := at.Field("sources").Index(i)
@@ -33,13 +33,16 @@ func projected(at check.At, volume *corev1.ProjectedVolumeSource) {
 		}
 		if s := source.ServiceAccountToken; s != nil {
 			check.OptionalBetween(at.Field("serviceAccountToken", "expirationSeconds"), s.ExpirationSeconds, 600, 1<<32)
+			fileOwner(at.Field("serviceAccountToken", "user"), s.User)
 			p.volume.Field("path").VolumeFile(s.Path)
 		}
 		if s := source.ClusterTrustBundle; s != nil {
 			p.trustBundle(at.Field("clusterTrustBundle"), s)
+			fileOwner(at.Field("clusterTrustBundle", "user"), s.User)
 		}
 		if s := source.PodCertificate; s != nil {
 			p.certificate(at.Field("podCertificate"), s)
+			fileOwner(at.Field("podCertificate", "user"), s.User)
 		}
 		at.ForbidIf(check.Count(source.Secret != nil, source.ConfigMap != nil, source.DownwardAPI != nil, source.ServiceAccountToken != nil,
 			source.ClusterTrustBundle != nil, source.PodCertificate != nil) > 1, "may not specify more than 1 volume type per source")
