@@ -137,7 +137,7 @@ func Remove(group string) error {
 
 func stopSlice(group string) error {
 	slice, err := keeper(group)
-	if err != nil || !slice.Exists() {
+	if err != nil {
 		return err
 	}
 	return slice.Destroy()

@@ -67,6 +67,9 @@ func (r *Runtime) adaptContainer(config *runtimeapi.ContainerConfig, box *sandbo
 			about.ImageIDs = append(about.ImageIDs, mount.Image.Image)
 		}
 	}
+	if len(config.CDIDevices) > 0 && r.dropsCDI {
+		return nil, r.lacks("a CDI device, without enable_cdi,")
+	}
 	security := config.Linux.SecurityContext
 	if security.SupplementalGroupsPolicy == runtimeapi.SupplementalGroupsPolicy_Strict && !r.info.StrictGroups {
 		return nil, r.lacks("supplementalGroupsPolicy: Strict")

@@ -42,9 +42,10 @@ type Connection struct {
 	// CNI is where the runtime says that it looks, or else the usual places.
 	CNI cni.Dirs
 
-	grpc    *grpc.ClientConn
-	service runtimeapi.RuntimeServiceClient
-	info    cri.Info
+	grpc     *grpc.ClientConn
+	service  runtimeapi.RuntimeServiceClient
+	info     cri.Info
+	dropsCDI bool
 }
 
 // Connect waits a little for the runtime on the socket at path.
@@ -93,6 +94,7 @@ func ignoreGone(err error) error {
 
 // containerdSettings is the part of containerd's verbose status that the agent needs.
 type containerdSettings struct {
+	EnableCDI  bool
 	Containerd struct {
 		DefaultRuntimeName string
 		Runtimes           map[string]struct{ Options struct{ SystemdCgroup bool } }
@@ -127,6 +129,7 @@ func (c *Connection) learn(ctx context.Context) error {
 		if err := json.Unmarshal([]byte(text), &told); err != nil {
 			return fmt.Errorf("read containerd's settings: %w", err)
 		}
+		c.dropsCDI = !told.EnableCDI
 	}
 	c.CNI = cni.Dirs{Programs: cmp.Or(append(told.CNI.BinDirs, told.CNI.BinDir, "/opt/cni/bin")...), Config: cmp.Or(told.CNI.ConfDir, "/etc/cni/net.d")}
 	config, err := c.service.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})

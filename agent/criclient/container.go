@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -27,8 +28,9 @@ type origin struct {
 // container has been started. Only Exit, Annotations and the note change.
 type container struct {
 	cri.Container
-	note   note
-	exited chan struct{}
+	note     note
+	exited   chan struct{}
+	stopping atomic.Bool
 }
 
 // RunContainer implements [cri.Runtime].
@@ -118,12 +120,23 @@ func (r *Runtime) find(id string) (run cri.Container, found bool) {
 	return run, false
 }
 
+// running returns nil for a container that is not.
+func (r *Runtime) running(id string) *container {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c := r.containers[id]; c != nil && c.Exit == nil {
+		return c
+	}
+	return nil
+}
+
 // StopContainer implements [cri.Runtime].
 func (r *Runtime) StopContainer(ctx context.Context, id string, grace time.Duration) error {
-	run, found := r.find(id)
-	if !found || run.Exit != nil {
+	c := r.running(id)
+	if c == nil {
 		return nil
 	}
+	c.stopping.Store(true)
 	patience, cancel := context.WithTimeout(ctx, max(grace, grace+callTimeout))
 	defer cancel()
 	if _, err := r.service.StopContainer(patience, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: wholeSeconds(grace)}); ignoreGone(err) != nil {
@@ -131,7 +144,7 @@ func (r *Runtime) StopContainer(ctx context.Context, id string, grace time.Durat
 	}
 	r.stir()
 	select {
-	case <-r.Exited(id):
+	case <-c.exited:
 		return nil
 	case <-patience.Done():
 		return patience.Err()
@@ -142,9 +155,7 @@ func wholeSeconds(span time.Duration) int64 { return int64(math.Ceil(span.Second
 
 // Exited implements [cri.Runtime].
 func (r *Runtime) Exited(id string) <-chan struct{} {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if c := r.containers[id]; c != nil {
+	if c := r.running(id); c != nil {
 		return c.exited
 	}
 	gone := make(chan struct{})

@@ -34,10 +34,8 @@ func (r *Runtime) amend(id string, alter func(*note)) error {
 		return nil
 	}
 	defer r.occupy(run.PodUID)()
-	r.mu.Lock()
-	c := r.containers[id]
-	r.mu.Unlock()
-	if c == nil || c.Exit != nil {
+	c := r.running(id)
+	if c == nil {
 		return nil
 	}
 	amended := c.note

@@ -103,8 +103,6 @@ func validate(config *runtimeapi.ContainerConfig) error {
 		return invalid("run_as_group needs run_as_user or run_as_username")
 	case len(security.GetCapabilities().GetAddAmbientCapabilities()) > 0:
 		return invalid("ambient capabilities are not supported")
-	case len(config.CDIDevices) > 0:
-		return invalid("CDI devices are not supported")
 	case proto.Size(security.GetSelinuxOptions()) > 0 && machine.HasSELinux():
 		return invalid("SELinux labels are not supported")
 	}

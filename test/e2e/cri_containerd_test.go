@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && runtimes
 
 package e2e
 
@@ -61,8 +61,7 @@ func upWithContainerd(t *testing.T, nodes int) containerdNode {
 	images, err := harness.ImageArchive()
 	harness.Check(t, err)
 	n.run("ctr -n k8s.io images import " + images + " && ctr -n k8s.io images import " + pauseArchive(t, n.Dir))
-	n.run("printf '\nruntime-endpoint: unix://" + containerdSocket + "\n' >>/run/skiff-node/agent.yaml")
-	n.Crash(podNode, "agent")
+	podSetAgent(n.Cluster, "runtime-endpoint: unix://"+containerdSocket)
 	n.awaitNode(".nodeInfo.containerRuntimeVersion", "containerd://")
 	return n
 }
