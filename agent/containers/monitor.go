@@ -170,6 +170,9 @@ func (r *Runtime) awaitExit(c *container, monitor *monitor) {
 	err := monitor.wait()
 	// If conmon was killed, the container may run on, unheard.
 	_ = c.process.Kill()
+	if !exists(filepath.Join(r.containerDir(c.ID), "exit")) {
+		err = errors.Join(err, cgroups.Remove(c.Cgroup)) // its successor must not start until it has died
+	}
 	err = errors.Join(err, r.noteExit(c), c.process.Release())
 	r.OnExit(c.PodUID)
 	if err = errors.Join(err, r.release(c)); err != nil {

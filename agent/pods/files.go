@@ -32,6 +32,9 @@ const (
 // to them, so these are on disk.
 func (w *worker) etcDir() string { return filepath.Join(w.Dirs.disk(w.uid), "etc") }
 
+// endingNote tells a later agent that the pod's containers were stopped for good.
+func (w *worker) endingNote() string { return filepath.Join(w.Dirs.disk(w.uid), "ending") }
+
 func (w *worker) messagePath(container string, attempt int32) string {
 	return filepath.Join(w.Dirs.disk(w.uid), "termination."+container+"."+strconv.Itoa(int(attempt)))
 }

@@ -246,7 +246,8 @@ func (s *state) activeDeadline() time.Time {
 // was down, the master may have seen it finish or moved it elsewhere.
 func (s *state) awaitsMaster() bool {
 	owner := metav1.GetControllerOfNoCopy(s.pod)
-	return s.unconfirmed && !s.sandbox.Ready && (s.pod.Spec.RestartPolicy != corev1.RestartPolicyAlways || owner != nil && owner.Kind == "StatefulSet")
+	single := s.pod.Spec.RestartPolicy != corev1.RestartPolicyAlways || owner != nil && owner.Kind == "StatefulSet"
+	return s.unconfirmed && (s.doubtful || single && !s.sandbox.Ready)
 }
 
 func (s *state) policy(m member) corev1.RestartPolicy {

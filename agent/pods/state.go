@@ -38,7 +38,10 @@ type state struct {
 	goneAt time.Time
 	// unconfirmed says that the pod is known only from disk.
 	unconfirmed bool
-	verdict     *verdict
+	// doubtful says that this node had begun to end the pod, or has no files of it.
+	// The copy on disk may be older than that.
+	doubtful bool
+	verdict  *verdict
 	// endingSince is when the worker began to stop the pod for good.
 	endingSince time.Time
 	// released says that the pod holds no volume or cgroup.

@@ -107,6 +107,9 @@ func (s *state) containerStatus(m member, ending, finished bool) corev1.Containe
 	if m.role != ephemeral {
 		status.Started, status.VolumeMounts, status.AllocatedResourcesStatus = new(s.started(m)), s.mountStatuses(m), s.devices[m.Name]
 	}
+	if m.Lifecycle != nil {
+		status.StopSignal = m.Lifecycle.StopSignal
+	}
 	runs := s.runs[m.Name]
 	if s.launching == m.Name && s.running(m) {
 		runs = runs[:len(runs)-1]

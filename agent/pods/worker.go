@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -70,6 +71,10 @@ func newWorker(m *Manager, pod *corev1.Pod) *worker {
 	w.publisher.holdUntil = time.Now().Add(firstStatusHold)
 	if w.orphan() {
 		w.known.goneAt = time.Now()
+	}
+	if !m.confirmed() {
+		_, err := os.Lstat(w.endingNote())
+		w.known.doubtful = err == nil || !w.marked()
 	}
 	w.resume(m.runtime.Pod(uid))
 	return w
@@ -210,6 +215,9 @@ func (w *worker) beginEnding(s *state) {
 	w.known.endingSince = s.now
 	w.mu.Unlock()
 	w.stopActive()
+	if w.marked() {
+		_ = os.WriteFile(w.endingNote(), nil, 0o600) // a full disk must not keep the pod from ending
+	}
 	if failure := s.failure(); failure != nil && !terminal(s.pod.Status.Phase) {
 		w.warn("", failure.reason, "%s", failure.message)
 	}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -143,4 +144,36 @@ func TestPodsAreKeptFromADiskWithoutInodes(t *testing.T) {
 		cd small; seq $(($(stat -fc %d .) - 60)) | xargs touch`)
 	c.Crash(podNode, "agent")
 	s.awaitText("the node", func() string { return s.node(podNode).Spec.String() }, corev1.TaintNodeDiskPressure)
+}
+
+func TestPodsDoNotComeBackFromAnOldCopy(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	dir := s.hostDir()
+	for name, others := range map[string]string{"witness": "", "gone": "", "going": `{name: slow, command: [sleep, "3600"]}`} {
+		s.start(name, `{automountServiceAccountToken: false, terminationGracePeriodSeconds: 3600, volumes: [{name: v, hostPath: {path: `+dir+`}}], containers: [
+			{args: ["trap exit TERM; echo ran >>/v/`+name+`; until rm /v/end-`+name+` 2>&-; do sleep 0.05; done"], volumeMounts: [{name: v, mountPath: /v}]}, `+others+`]}`)
+	}
+	// The agent writes its copy of the pods a moment after they change.
+	const copies = "cd /var/lib/skiff/agent; "
+	s.awaitText("the agent's copy", func() string {
+		return c.OnNode(podNode, "sh", "-c", copies+"mkdir -p old; cp mirror/pods-* old; grep -aho 'end-[a-z]*' old/* | sort -u | xargs; true")
+	}, "end-going end-gone end-witness")
+	s.remove("gone")
+	s.check(s.pods().Delete(t.Context(), "going", metav1.DeleteOptions{}))
+	s.await("going", func(pod *corev1.Pod) bool { return podMain(pod).State.Terminated != nil })
+
+	master, agent := c.Daemon(podNode, "master"), c.Daemon(podNode, "agent")
+	s.check(errors.Join(syscall.Kill(master, syscall.SIGSTOP), syscall.Kill(agent, syscall.SIGSTOP)))
+	s.Cleanup(func() { s.check(syscall.Kill(master, syscall.SIGCONT)) })
+	c.OnNode(podNode, "sh", "-ec", copies+"cp old/* mirror")
+	s.check(errors.Join(os.WriteFile(dir+"/end-witness", nil, 0o644), syscall.Kill(agent, syscall.SIGKILL)))
+	s.awaitText("the witness's runs", func() string { return s.readFile(dir + "/witness") }, "ran\nran\n")
+
+	s.check(syscall.Kill(master, syscall.SIGCONT))
+	s.await("witness", podRestarted(1))
+	s.equal("runs of the deleted pods", s.readFile(dir+"/gone")+s.readFile(dir+"/going"), "ran\nran\n")
+	s.check(s.pods().Delete(t.Context(), "going", *metav1.NewDeleteOptions(1)))
+	s.awaitGone("going")
 }
