@@ -236,6 +236,9 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 	}
 	status.Features = &corev1.NodeFeatures{SupplementalGroupsPolicy: &known.runtime.StrictGroups}
 	status.DeclaredFeatures = []string{"InPlacePodLevelResourcesVerticalScaling", "RestartAllContainersOnContainerExits"}
+	if known.runtime.MountOptions {
+		status.DeclaredFeatures = append(status.DeclaredFeatures, "VolumeBindMountOptions")
+	}
 	status.DaemonEndpoints.KubeletEndpoint.Port = r.Port
 
 	set := func(kind corev1.NodeConditionType, holds bool, yes, no [2]string) {

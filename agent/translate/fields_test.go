@@ -44,7 +44,7 @@ var specFields = map[string]string{
 	"ContainerPort":        "name hostPort containerPort protocol hostIP",
 	"ResourceRequirements": "limits requests !claims", "ContainerResizePolicy": "resourceName restartPolicy",
 	"ContainerRestartRule": "action exitCodes", "ContainerRestartRuleOnExitCodes": "operator values",
-	"VolumeMount": "name readOnly recursiveReadOnly mountPath subPath mountPropagation subPathExpr -bindMountOptions",
+	"VolumeMount": "name readOnly recursiveReadOnly mountPath subPath mountPropagation subPathExpr bindMountOptions",
 	"SecurityContext": `capabilities privileged ?seLinuxOptions ?windowsOptions runAsUser runAsGroup runAsNonRoot readOnlyRootFilesystem
 		allowPrivilegeEscalation procMount seccompProfile appArmorProfile`,
 	"Capabilities": "add drop", "SeccompProfile": "type localhostProfile", "AppArmorProfile": "type localhostProfile",
@@ -55,21 +55,21 @@ var specFields = map[string]string{
 	"ConfigMapKeySelector": "key optional", "SecretKeySelector": "key optional", "FileKeySelector": "volumeName path key optional",
 
 	"Probe":        "initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold terminationGracePeriodSeconds",
-	"ProbeHandler": "exec httpGet tcpSocket grpc", "ExecAction": "command", "TCPSocketAction": "port host", "GRPCAction": "port service -mode",
-	"HTTPGetAction": "path port host scheme httpHeaders -protocol", "HTTPHeader": "name value",
-	"Lifecycle": "postStart preStop -stopSignal", "LifecycleHandler": "exec httpGet tcpSocket sleep", "SleepAction": "seconds",
+	"ProbeHandler": "exec httpGet tcpSocket grpc", "ExecAction": "command", "TCPSocketAction": "port host", "GRPCAction": "port service mode",
+	"HTTPGetAction": "path port host scheme httpHeaders protocol", "HTTPHeader": "name value",
+	"Lifecycle": "postStart preStop stopSignal", "LifecycleHandler": "exec httpGet tcpSocket sleep", "SleepAction": "seconds",
 
 	"Volume": "name",
 	"VolumeSource": `hostPath emptyDir secret configMap downwardAPI projected image !persistentVolumeClaim !ephemeral !csi !nfs !iscsi !fc
 		!flexVolume !gitRepo !gcePersistentDisk !awsElasticBlockStore !glusterfs !rbd !cinder !cephfs !flocker !azureFile !azureDisk
 		!vsphereVolume !quobyte !photonPersistentDisk !portworxVolume !scaleIO !storageos`,
-	"HostPathVolumeSource": "path type", "EmptyDirVolumeSource": "medium sizeLimit -mode", "ImageVolumeSource": "reference pullPolicy",
-	"SecretVolumeSource": "secretName items defaultMode optional -defaultUser", "ConfigMapVolumeSource": "items defaultMode optional -defaultUser",
-	"DownwardAPIVolumeSource": "items defaultMode -defaultUser", "ProjectedVolumeSource": "sources defaultMode -defaultUser",
-	"KeyToPath": "key path mode -user", "DownwardAPIVolumeFile": "path fieldRef resourceFieldRef mode -user",
+	"HostPathVolumeSource": "path type", "EmptyDirVolumeSource": "medium sizeLimit mode", "ImageVolumeSource": "reference pullPolicy",
+	"SecretVolumeSource": "secretName items defaultMode optional defaultUser", "ConfigMapVolumeSource": "items defaultMode optional defaultUser",
+	"DownwardAPIVolumeSource": "items defaultMode defaultUser", "ProjectedVolumeSource": "sources defaultMode defaultUser",
+	"KeyToPath": "key path mode user", "DownwardAPIVolumeFile": "path fieldRef resourceFieldRef mode user",
 	"VolumeProjection": "secret downwardAPI configMap serviceAccountToken !clusterTrustBundle !podCertificate",
 	"SecretProjection": "items optional", "ConfigMapProjection": "items optional", "DownwardAPIProjection": "items",
-	"ServiceAccountTokenProjection": "audience expirationSeconds path -user",
+	"ServiceAccountTokenProjection": "audience expirationSeconds path user",
 }
 
 // Kubernetes leaves lastProbeTime, signal and resize empty too, and they count as moot.
@@ -79,7 +79,7 @@ var statusFields = map[string]string{
 		~resourceClaimStatuses ~extendedResourceClaimStatus ~nodeAllocatableResourceClaimStatuses ~volumeHealth`,
 	"PodCondition": "type observedGeneration status ~lastProbeTime lastTransitionTime reason message", "HostIP": "ip", "PodIP": "ip",
 	"ContainerStatus": `name state lastState ready restartCount image imageID containerID started allocatedResources resources
-		volumeMounts user allocatedResourcesStatus -stopSignal`,
+		volumeMounts user allocatedResourcesStatus stopSignal`,
 	"ContainerState": "waiting running terminated", "ContainerStateWaiting": "reason message", "ContainerStateRunning": "startedAt",
 	"ContainerStateTerminated": "exitCode ~signal reason message startedAt finishedAt containerID",
 	"ResourceRequirements":     "limits requests ~claims",

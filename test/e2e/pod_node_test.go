@@ -53,7 +53,7 @@ func TestPodsOnSkiff(t *testing.T) {
 	if appArmor {
 		c.OnNode(podNode, "mount", "-t", "securityfs", "none", "/sys/kernel/security")
 	}
-	runPodCases(t, c.Config, podCases{
+	runPodCases(t, c.Config, podAlphaCases, podCases{
 		"seccomp-is-on-by-default": func(s podSpace) {
 			// The second container gets the filter that was compiled for the first.
 			for _, name := range []string{"first", "second"} {

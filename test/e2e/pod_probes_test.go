@@ -42,8 +42,9 @@ func newPodPatient(s podSpace, node string, secure bool) *podPatient {
 	services, rpc := health.NewServer(), grpc.NewServer()
 	grpc_health_v1.RegisterHealthServer(rpc, services)
 	services.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Protocols: new(http.Protocols)}}
+	server := &httptest.Server{Listener: listener, EnableHTTP2: true, Config: &http.Server{Protocols: new(http.Protocols)}}
 	server.Config.Protocols.SetHTTP1(true)
+	server.Config.Protocols.SetHTTP2(true)
 	server.Config.Protocols.SetUnencryptedHTTP2(true)
 	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
 		if state == http.StateNew {
@@ -55,9 +56,9 @@ func newPodPatient(s podSpace, node string, secure bool) *podPatient {
 		if p.ill.Load() {
 			status = grpc_health_v1.HealthCheckResponse_NOT_SERVING
 		}
-		if services.SetServingStatus("patient", status); r.ProtoMajor == 2 && !secure {
+		if services.SetServingStatus("patient", status); r.Header.Get("Content-Type") == "application/grpc" {
 			rpc.ServeHTTP(w, r)
-		} else if p.ill.Load() || r.URL.Path != "/healthz" || secure && r.Header.Get("X-Word") != "said" {
+		} else if p.ill.Load() || r.URL.Path != "/healthz" && (r.URL.Path != "/http2" || r.ProtoMajor != 2) || secure && r.Header.Get("X-Word") != "said" {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})
