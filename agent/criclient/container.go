@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -28,9 +27,8 @@ type origin struct {
 // container has been started. Only Exit, Annotations and the note change.
 type container struct {
 	cri.Container
-	note     note
-	exited   chan struct{}
-	stopping atomic.Bool
+	note   note
+	exited chan struct{}
 }
 
 // RunContainer implements [cri.Runtime].
@@ -136,7 +134,6 @@ func (r *Runtime) StopContainer(ctx context.Context, id string, grace time.Durat
 	if c == nil {
 		return nil
 	}
-	c.stopping.Store(true)
 	patience, cancel := context.WithTimeout(ctx, max(grace, grace+callTimeout))
 	defer cancel()
 	if _, err := r.service.StopContainer(patience, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: wholeSeconds(grace)}); ignoreGone(err) != nil {

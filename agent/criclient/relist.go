@@ -185,16 +185,9 @@ func (r *Runtime) readContainers(ctx context.Context, held *pod, listed listing)
 			}
 			held.containers = append(held.containers, known)
 		}
-		if answer.Status.State == runtimeapi.ContainerState_CONTAINER_EXITED && (known.stopping.Load() || !listed.ready(box.ID) || !mayTurnOutOOMKilled(answer.Status)) {
+		if answer.Status.State == runtimeapi.ContainerState_CONTAINER_EXITED {
 			exits[one.Id] = exitOf(answer.Status)
 		}
 	}
 	return exits, nil
-}
-
-// mayTurnOutOOMKilled reports whether the reason for a kill may still change.
-// containerd often hears of the exit first, and of the want of memory afterwards.
-func mayTurnOutOOMKilled(status *runtimeapi.ContainerStatus) bool {
-	const killed = 128 + 9
-	return status.ExitCode == killed && status.Reason == cri.ReasonError && time.Since(time.Unix(0, status.FinishedAt)).Abs() < time.Second
 }

@@ -53,7 +53,9 @@ var podResourceCases = podCases{
 		s.remove("p")
 	},
 	"out-of-memory": func(s podSpace) {
-		s.create("p", `{restartPolicy: Never, containers: [{command: [dd, if=/dev/zero, of=/dev/null, bs=64M, count=1], resources: {limits: {memory: 16Mi, cpu: 500m}, requests: {cpu: 10m}}}]}`)
+		// containerd misses a kill that comes before it has finished starting the container.
+		s.start("p", `{restartPolicy: Never, containers: [{args: ["AWAIT_FILE; exec dd if=/dev/zero of=/dev/null bs=64M count=1"], resources: {limits: {memory: 32Mi, cpu: 500m}, requests: {cpu: 10m}}}]}`)
+		s.release("p")
 		end := podMain(s.await("p", podEnded)).State.Terminated
 		s.equal("end", fmt.Sprint(end.Reason, " ", end.ExitCode), "OOMKilled 137")
 	},
