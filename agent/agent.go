@@ -57,6 +57,9 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
+	if config.Started != nil {
+		config.Started()
+	}
 	run := func(part func()) { parts.Go(func() error { part(); return nil }) }
 	parts.Go(func() error { return a.network.Run(ctx) })
 	parts.Go(func() error { return a.engine.run(ctx, a.node.SetRuntimeFault) })

@@ -71,6 +71,8 @@ type Config struct {
 	// CredentialProviders is a kubelet CredentialProviderConfig file, and
 	// CredentialProviderDir holds its programs.
 	CredentialProviders, CredentialProviderDir string
+	// Started, if set, is called once the agent has taken over the machine's containers.
+	Started func()
 	// Ready, if set, is called once the node can run pods.
 	Ready func()
 }

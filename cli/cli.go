@@ -31,7 +31,7 @@ func Main(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if err := app.RunContext(ctx, args); err != nil {
+	if err := app.RunContext(ctx, flagsFirst(app, args)); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		return 1
 	}
@@ -43,10 +43,10 @@ func newApp() *cli.App {
 		Name:        "skiff",
 		Usage:       "Kubernetes in one small, fast binary",
 		Description: description,
-		Commands: []*cli.Command{
-			upCommand(), downCommand(), statusCommand(), kubeconfigCommand(), imageCommand(),
-			masterCommand(), agentCommand(), versionCommand(),
-		},
+		Commands: slices.Concat(
+			[]*cli.Command{initCommand(), upCommand(), downCommand(), statusCommand(), kubeconfigCommand(), imageCommand(), tokenCommand()},
+			linuxCommands(),
+			[]*cli.Command{versionCommand(), manCommand()}),
 		// Main prints errors.
 		ExitErrHandler: func(*cli.Context, error) {},
 	}
@@ -71,6 +71,39 @@ func tidy(commands []*cli.Command) {
 		}
 		tidy(command.Subcommands)
 	}
+}
+
+// flagsFirst moves a command's arguments behind its flags, where the library wants them.
+func flagsFirst(app *cli.App, args []string) []string {
+	command, depth := &cli.Command{Subcommands: app.Commands}, 1
+	for ; depth < len(args) && command.Command(args[depth]) != nil; depth++ {
+		command = command.Command(args[depth])
+	}
+	if !command.Args || command.SkipFlagParsing {
+		return args
+	}
+	takesValue := func(word string) bool {
+		return slices.ContainsFunc(command.Flags, func(flag cli.Flag) bool {
+			_, isSwitch := flag.(*cli.BoolFlag)
+			return !isSwitch && slices.Contains(flag.Names(), strings.TrimLeft(word, "-"))
+		})
+	}
+	flags, others := slices.Clone(args[:depth]), []string{"--"}
+	for rest := args[depth:]; len(rest) > 0; rest = rest[1:] {
+		switch word := rest[0]; {
+		case word == "--":
+			return slices.Concat(flags, others, rest[1:])
+		case word == "-" || !strings.HasPrefix(word, "-"):
+			others = append(others, word)
+		case takesValue(word) && len(rest) == 1:
+			return append(flags, word) // the library says what is missing
+		case takesValue(word):
+			flags, rest = append(flags, word, rest[1]), rest[1:]
+		default:
+			flags = append(flags, word)
+		}
+	}
+	return append(flags, others...)
 }
 
 // kubectlArguments returns what to hand to kubectl, if the command line is one of its.
@@ -99,6 +132,19 @@ func versionCommand() *cli.Command {
 			info := version.Info()
 			_, err := fmt.Fprintf(c.App.Writer, "skiff %s (commit %s, Kubernetes %s, %s, %s)\n",
 				version.Release, info.GitCommit, info.GitVersion, info.GoVersion, info.Platform)
+			return err
+		},
+	}
+}
+
+func manCommand() *cli.Command {
+	return &cli.Command{
+		Name: "man", Usage: "Print the manual page", Hidden: true,
+		Action: func(c *cli.Context) error {
+			page, err := c.App.ToManWithSection(1)
+			if err == nil {
+				_, err = fmt.Fprint(c.App.Writer, page)
+			}
 			return err
 		},
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,8 +12,13 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+	"k8s.io/client-go/tools/clientcmd"
 
+	"skiff/internal/joining"
+	"skiff/internal/pki"
 	"skiff/provision"
+	"skiff/provision/provider"
+	"skiff/units"
 )
 
 func nameFlag() cli.Flag {
@@ -38,13 +44,14 @@ func findCluster(c *cli.Context) (cluster *provision.Cluster, wanted provision.S
 	if wanted.Name = cmp.Or(wanted.Name, provision.DefaultName); c.IsSet("name") {
 		wanted.Name = c.String("name")
 	}
-	cluster, err = provision.Find(cmp.Or(os.Getenv("SKIFF_HOME"), provision.DefaultHome), wanted.Name)
+	wanted.Provider = cmp.Or(c.String("provider"), wanted.Provider)
+	cluster, err = provision.Find(os.Getenv("SKIFF_HOME"), wanted.Name, wanted.KindOfProvider())
 	return cluster, wanted, err
 }
 
 // commandFor spells a command as the user would type it for this cluster.
 func commandFor(cluster *provision.Cluster, command string) string {
-	if command = "skiff " + command; os.Getenv("SUDO_UID") != "" || os.Geteuid() != 0 {
+	if command = "skiff " + command; os.Getenv("SUDO_UID") != "" || os.Geteuid() != 0 && cluster.NeedsRoot() {
 		command = "sudo " + command
 	}
 	if cluster.Spec.Name != provision.DefaultName {
@@ -60,9 +67,10 @@ func upCommand() *cli.Command {
 		Description: "Returns once the cluster can run pods. Safe to repeat and to interrupt.\nDefaults apply only to a new cluster. Removing a node asks first.",
 		Flags: []cli.Flag{
 			fileFlag(), nameFlag(),
-			&cli.StringFlag{Name: "provider", Usage: "where machines come from", DefaultText: provision.LocalProvider},
+			&cli.StringFlag{Name: "provider", Usage: "where machines come from: local, ssh or vagrant", DefaultText: provision.LocalProvider},
 			&cli.StringFlag{Name: "nodes", Usage: "have `N` nodes in all", DefaultText: "1"},
 			&cli.StringFlag{Name: "masters", Usage: "run a master on the first `M` of them", DefaultText: "1"},
+			&cli.BoolFlag{Name: "dry-run", Usage: "only show what would be done", DisableDefaultText: true},
 			yesFlag(),
 		},
 		Action: up,
@@ -76,7 +84,6 @@ func up(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	wanted.Provider = cmp.Or(c.String("provider"), wanted.Provider)
 	for name, count := range map[string]*int{"nodes": &wanted.Nodes, "masters": &wanted.Masters} {
 		if c.IsSet(name) {
 			if *count, err = provision.ParseCount(c.String(name)); err != nil {
@@ -84,7 +91,10 @@ func up(c *cli.Context) error {
 			}
 		}
 	}
-	if err := cluster.Up(c.Context, wanted, progress{c}); err != nil {
+	if c.Bool("dry-run") {
+		return showPlan(c, cluster, wanted)
+	}
+	if err := cluster.Up(c.Context, wanted, newProgress(c)); err != nil {
 		return err
 	}
 	path, err := cluster.AddContext()
@@ -94,8 +104,44 @@ func up(c *cli.Context) error {
 	} else {
 		fmt.Fprintf(c.App.Writer, "It is the current context, %q, in %s.\n", cluster.Context(), path)
 	}
+	if err := cluster.CheckDirectWay(c.Context); err != nil {
+		fmt.Fprintln(c.App.ErrWriter, "warning:", err)
+	}
 	_, err = fmt.Fprintf(c.App.Writer, "\nNext:\n  skiff get nodes\n  skiff apply -f FILE\n  %s\n", commandFor(cluster, "down"))
 	return err
+}
+
+func showPlan(c *cli.Context, cluster *provision.Cluster, wanted provision.Spec) error {
+	plan, err := cluster.Plan(c.Context, wanted, newProgress(c))
+	table := newTable(c)
+	for _, change := range plan {
+		fmt.Fprintf(table, "%s:\t%s\n", change.Subject, change.Action)
+	}
+	if err == nil && len(plan) == 0 {
+		fmt.Fprintf(table, "Cluster %q is as wanted; up would change nothing.\n", cluster.Spec.Name)
+	}
+	return errors.Join(table.Flush(), err)
+}
+
+func initCommand() *cli.Command {
+	return &cli.Command{
+		Name: "init", Usage: "Write a commented cluster.yaml", Args: true, ArgsUsage: "[FILE]",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "name", Usage: "the cluster's `NAME`", Value: provision.DefaultName},
+			&cli.StringFlag{Name: "provider", Usage: "where machines come from: local, ssh or vagrant", Value: provision.LocalProvider},
+		},
+		Action: func(c *cli.Context) error {
+			if c.NArg() > 1 {
+				return errors.New("name one file at most")
+			}
+			path := cmp.Or(c.Args().First(), "cluster.yaml")
+			if err := provision.Init(path, c.String("name"), cmp.Or(c.String("provider"), provision.LocalProvider)); err != nil {
+				return err
+			}
+			_, err := fmt.Fprintf(c.App.Writer, "Wrote %s. Edit it, and then run skiff up -f on it.\n", path)
+			return err
+		},
+	}
 }
 
 func downCommand() *cli.Command {
@@ -120,7 +166,7 @@ func down(c *cli.Context) error {
 	if c.Bool("purge") {
 		stop, outcome = cluster.Purge, "is deleted."
 	}
-	if err := stop(c.Context, progress{c}); err != nil {
+	if err := stop(c.Context, newProgress(c)); err != nil {
 		return err
 	}
 	if !cluster.Exists() {
@@ -145,12 +191,32 @@ func kubeconfigCommand() *cli.Command {
 				return err
 			}
 			text, err := cluster.Kubeconfig()
+			if !cluster.Exists() && !c.IsSet("name") && !c.IsSet("file") && units.Master.Installed() {
+				text, err = ownMastersKubeconfig(c.Context)
+			}
 			if err == nil {
 				_, err = c.App.Writer.Write(text)
 			}
 			return err
 		},
 	}
+}
+
+// ownMastersKubeconfig names the master as other machines reach it.
+func ownMastersKubeconfig(ctx context.Context) ([]byte, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", units.AdminKubeconfig)
+	if err != nil {
+		return nil, fmt.Errorf("%w; run this again with sudo", err)
+	}
+	issuer, err := joining.NewIssuer(config)
+	if err != nil {
+		return nil, err
+	}
+	server, err := issuer.Server(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return clientcmd.Write(pki.Credential{Certificate: config.CertData, Key: config.KeyData}.Kubeconfig(provision.DefaultName, server, config.CAData))
 }
 
 func statusCommand() *cli.Command {
@@ -181,7 +247,7 @@ func status(c *cli.Context) error {
 		if node.Master {
 			role = "master"
 		}
-		if node.State == provision.Ready {
+		if node.State == provider.Ready {
 			pods = fmt.Sprintf("%d/%d", node.ReadyPods, node.Pods)
 		} else {
 			problem = errors.New("not every node is Ready; " + commandFor(cluster, "up") + " starts stopped and unregistered nodes, and says what holds others back")
@@ -191,7 +257,7 @@ func status(c *cli.Context) error {
 	if status.Unscheduled > 0 {
 		fmt.Fprintf(table, "\nPods waiting for a node: %d\n", status.Unscheduled)
 	}
-	if slices.ContainsFunc(status.Nodes, func(node provision.NodeStatus) bool { return node.State == provision.Stopping }) {
+	if slices.ContainsFunc(status.Nodes, func(node provision.NodeStatus) bool { return node.State == provider.Stopping }) {
 		problem = errors.New("the cluster is stopping, and waits for its pods to end")
 	} else if !status.Running {
 		problem = errors.New("the cluster is stopped; to resume it: " + commandFor(cluster, "up"))

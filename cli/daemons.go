@@ -1,3 +1,5 @@
+//go:build linux
+
 package cli
 
 import (
@@ -15,14 +17,18 @@ import (
 
 	"skiff/agent"
 	"skiff/agent/cri"
+	"skiff/internal/marks"
+	"skiff/internal/ranges"
 	"skiff/master"
 	"skiff/provision"
+	"skiff/units"
 )
 
 // daemon holds the settings that both daemons have.
 type daemon struct {
 	level     slog.Level
 	readyFile string
+	service   units.Service
 }
 
 func (d *daemon) settings() []setting {
@@ -37,13 +43,15 @@ func (d *daemon) start(c *cli.Context, settings []setting) error {
 	if err := applySettings(c, settings); err != nil {
 		return err
 	}
-	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: d.level}))
+	logger := slog.New(units.LogHandler("skiff-"+c.Command.Name, d.level))
 	slog.SetDefault(logger)
 	klog.SetSlogLogger(logger)
+	d.service = units.Adopt()
 	return nil
 }
 
 func (d *daemon) ready() {
+	d.service.Started(units.Ready)
 	if d.readyFile != "" {
 		if err := os.WriteFile(d.readyFile, nil, 0o644); err != nil {
 			slog.Error("cannot report readiness", "error", err)
@@ -60,17 +68,17 @@ func masterSettings(config *master.Config) []setting {
 		{name: "data-dir", usage: "keep the cluster's objects, keys and admin.kubeconfig in `DIR`", set: verbatim(&config.DataDir)},
 		{name: "listen", usage: "serve the API on `ADDRESS:PORT`", fallback: master.DefaultListen, set: parsed(&config.Listen, parseListen)},
 		{name: "advertise-address", usage: "the `ADDRESS` at which nodes and pods reach the API", shown: "that of --listen, or the machine's",
-			set: parsed(&config.AdvertiseAddress, parseAddress)},
+			set: parsed(&config.AdvertiseAddress, ranges.ParseAddress)},
 		{name: "extra-hosts", usage: "further `NAMES` and addresses for the serving certificate", many: true,
 			set: func(host string) error {
 				config.ExtraHosts = append(config.ExtraHosts, host)
 				if _, err := netip.ParseAddr(host); err == nil {
 					return nil
 				}
-				return invalid(host, validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(host, "*."))))
+				return marks.Invalid(host, validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(host, "*."))))
 			}},
-		{name: "service-range", usage: "take Services' addresses from `RANGE`", fallback: master.DefaultServiceRange, set: parsed(&config.ServiceRange, provision.ParseRange)},
-		{name: "pod-range", usage: "give each node a /24 of `RANGE`", fallback: master.DefaultPodRange, set: parsed(&config.PodRange, provision.ParseRange)},
+		{name: "service-range", usage: "take Services' addresses from `RANGE`", fallback: master.DefaultServiceRange, set: parsed(&config.ServiceRange, ranges.Parse)},
+		{name: "pod-range", usage: "give each node a /24 of `RANGE`", fallback: master.DefaultPodRange, set: parsed(&config.PodRange, ranges.Parse)},
 		{name: "addons", usage: "keep the manifests in `DIR` applied", shown: master.AddonsFolder + " in the data directory", set: verbatim(&config.Addons)},
 		{name: "scheduler-settings", usage: "the `FILE` that says how the scheduler compares nodes", set: verbatim(&config.SchedulerSettings)},
 		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler", many: true,
@@ -118,10 +126,10 @@ func agentSettings(config *agent.Config) []setting {
 		{name: "node-name", usage: "the node's `NAME`", shown: "the host name",
 			set: func(name string) error {
 				config.NodeName = name
-				return invalid(name, validation.IsDNS1123Subdomain(name))
+				return marks.Invalid(name, validation.IsDNS1123Subdomain(name))
 			}},
 		{name: "node-address", usage: "the `ADDRESS` at which other nodes reach this one", shown: "the one that reaches the master",
-			set: parsed(&config.NodeAddress, parseAddress)},
+			set: parsed(&config.NodeAddress, ranges.ParseAddress)},
 		{name: "data-dir", usage: "keep images and pods in `DIR`", fallback: agent.DefaultDataDir, set: verbatim(&config.DataDir)},
 		{name: "runtime", usage: "the OCI runtime `PROGRAM`", fallback: "crun", set: verbatim(&config.Runtime)},
 		{name: "kubelet-port", usage: "serve metrics tools on `PORT`, or with 0 on none", fallback: "10250",
@@ -138,10 +146,10 @@ func agentSettings(config *agent.Config) []setting {
 		{name: "cni-conf-dir", usage: "the `DIR` of their configuration", shown: "what containerd says, or /etc/cni/net.d", set: verbatim(&config.CNIConfDir)},
 		{name: "max-pods", usage: "run at most `N` pods", fallback: "250", set: parsed(&config.MaxPods, provision.ParseCount)},
 		{name: "labels", usage: "label the node with `KEY=VALUE`", many: true,
-			set: pairs(func(key, value string) error { config.Labels[key] = value; return checkLabel(key, value) })},
+			set: pairs(func(key, value string) error { config.Labels[key] = value; return marks.CheckLabel(key, value) })},
 		{name: "taints", usage: "register the node with the taint `KEY[=VALUE]:EFFECT`", many: true,
 			set: func(text string) error {
-				taint, err := parseTaint(text)
+				taint, err := marks.ParseTaint(text)
 				config.Taints = append(config.Taints, taint)
 				return err
 			}},
@@ -156,7 +164,7 @@ func agentSettings(config *agent.Config) []setting {
 		{name: "runtime-handlers", usage: "serve a RuntimeClass's handler with another runtime: `NAME=PROGRAM`", many: true,
 			set: pairs(func(name, program string) error {
 				config.RuntimeHandlers[name] = program
-				return invalid(name, validation.IsDNS1123Label(name))
+				return marks.Invalid(name, validation.IsDNS1123Label(name))
 			})},
 		{name: "registries", usage: "the `FILE` of registries' mirrors, authorities and logins", shown: agent.DefaultRegistries, set: verbatim(&config.Registries)},
 		{name: "credential-providers", usage: "a kubelet CredentialProviderConfig `FILE`", set: verbatim(&config.CredentialProviders)},
@@ -167,6 +175,8 @@ func agentSettings(config *agent.Config) []setting {
 func agentCommand() *cli.Command {
 	var d daemon
 	config := agent.Config{Ready: d.ready}
+	// Its unit counts as started without a master, or a boot would wait for one.
+	config.Started = func() { d.service.Started("Waiting for the master") }
 	settings := append(agentSettings(&config), d.settings()...)
 	stopPods := &cli.BoolFlag{Name: "stop-pods", Usage: "stop the pods that an agent left running, and exit", DisableDefaultText: true}
 	runtimeOnly := &cli.BoolFlag{Name: "runtime-only", Usage: "only serve the built-in runtime, on the CRI socket " + agent.DefaultCRISocket, DisableDefaultText: true}
@@ -185,7 +195,7 @@ func agentCommand() *cli.Command {
 			case config.Kubeconfig == "":
 				return required("kubeconfig")
 			}
-			return agent.Run(c.Context, config)
+			return serveAgent(c.Context, config, d.service)
 		},
 	}
 }

@@ -17,28 +17,30 @@ import (
 	"skiff/provision"
 )
 
-func imageCommand() *cli.Command {
-	flags := func() []cli.Flag {
-		return []cli.Flag{
-			&cli.StringFlag{Name: "name", Usage: "use the cluster with this `NAME`, not the kubeconfig's current one"},
-			&cli.StringFlag{Name: "kubeconfig", Usage: "the kubeconfig `FILE`"},
-			&cli.StringFlag{Name: "context", Usage: "the kubeconfig's `CONTEXT`"},
-		}
+func apiFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "name", Usage: "use the cluster with this `NAME`, not the kubeconfig's current one"},
+		&cli.StringFlag{Name: "kubeconfig", Usage: "the kubeconfig `FILE`"},
+		&cli.StringFlag{Name: "context", Usage: "the kubeconfig's `CONTEXT`"},
 	}
+}
+
+func imageCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "image",
 		Usage: "Load and list the images on a cluster's nodes",
 		Subcommands: []*cli.Command{
-			{Name: "load", Usage: "Load an OCI or Docker archive onto every node; - is standard input", Args: true, ArgsUsage: "FILE...", Flags: flags(), Action: loadImages},
-			{Name: "ls", Aliases: []string{"list"}, Usage: "List images", Flags: flags(), Action: listImages},
+			{Name: "load", Usage: "Load an OCI or Docker archive onto every node; - is standard input", Args: true, ArgsUsage: "FILE...", Flags: apiFlags(), Action: loadImages},
+			{Name: "ls", Aliases: []string{"list"}, Usage: "List images", Flags: apiFlags(), Action: listImages},
 		},
 	}
 }
 
 // apiConfig follows kubectl's rules. Without any kubeconfig, as under sudo, it
-// takes the default cluster.
+// takes this machine's master, or else the default cluster.
 func apiConfig(c *cli.Context) (*rest.Config, error) {
 	if !c.IsSet("name") {
+		adoptOwnMaster()
 		rules := clientcmd.NewDefaultClientConfigLoadingRules()
 		rules.ExplicitPath = c.String("kubeconfig")
 		overrides := &clientcmd.ConfigOverrides{CurrentContext: c.String("context")}
@@ -56,8 +58,8 @@ func apiConfig(c *cli.Context) (*rest.Config, error) {
 
 func loadImages(c *cli.Context) error {
 	paths := c.Args().Slice()
-	if len(paths) == 0 || slices.ContainsFunc(paths, func(path string) bool { return strings.HasPrefix(path, "--") }) {
-		return errors.New("name the archives after any flags: skiff image load [--name NAME] FILE")
+	if len(paths) == 0 {
+		return errors.New("name the archives: skiff image load FILE...")
 	}
 	config, err := apiConfig(c)
 	if err != nil {

@@ -1,3 +1,5 @@
+//go:build linux
+
 package cli
 
 import (
@@ -30,7 +32,10 @@ func variableFor(name string) string {
 }
 
 func settingFlags(settings []setting) []cli.Flag {
-	flags := []cli.Flag{&cli.StringFlag{Name: "config", Usage: "read settings from the YAML `FILE`", EnvVars: []string{variableFor("config")}}}
+	return append([]cli.Flag{&cli.StringFlag{Name: "config", Usage: "read settings from the YAML `FILE`", EnvVars: []string{variableFor("config")}}}, flagsFor(settings)...)
+}
+
+func flagsFor(settings []setting) (flags []cli.Flag) {
 	for _, s := range settings {
 		usage, shown := fmt.Sprintf("%s [$%s]", s.usage, variableFor(s.name)), s.fallback+s.shown
 		if s.many {
@@ -42,15 +47,30 @@ func settingFlags(settings []setting) []cli.Flag {
 	return flags
 }
 
+// given is the setting's flag, or else its variable.
+func (s setting) given(c *cli.Context) (source, text string) {
+	switch {
+	case c.IsSet(s.name) && s.many:
+		return "--" + s.name, strings.Join(c.StringSlice(s.name), ",")
+	case c.IsSet(s.name):
+		return "--" + s.name, c.String(s.name)
+	}
+	return variableFor(s.name), os.Getenv(variableFor(s.name))
+}
+
 func applySettings(c *cli.Context, settings []setting) error {
+	return applyFrom(settings, func(s setting) (string, string) { return s.given(c) }, func(setters yamlfile.Setters) error {
+		if path := c.String("config"); path != "" {
+			return yamlfile.Read(path, setters)
+		}
+		return nil
+	})
+}
+
+func applyFrom(settings []setting, given func(setting) (source, text string), readFile func(yamlfile.Setters) error) error {
 	done, setters := map[string]bool{}, yamlfile.Setters{}
 	for _, s := range settings {
-		source, text := variableFor(s.name), os.Getenv(variableFor(s.name))
-		if c.IsSet(s.name) && s.many {
-			source, text = "--"+s.name, strings.Join(c.StringSlice(s.name), ",")
-		} else if c.IsSet(s.name) {
-			source, text = "--"+s.name, c.String(s.name)
-		}
+		source, text := given(s)
 		done[s.name] = text != ""
 		if err := s.take(text); err != nil {
 			return fmt.Errorf("%s: %w", source, err)
@@ -64,10 +84,8 @@ func applySettings(c *cli.Context, settings []setting) error {
 			return s.take(text)
 		}
 	}
-	if path := c.String("config"); path != "" {
-		if err := yamlfile.Read(path, setters); err != nil {
-			return err
-		}
+	if err := readFile(setters); err != nil {
+		return err
 	}
 	var err error
 	for _, s := range settings {

@@ -1,38 +1,22 @@
+//go:build linux
+
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/validation"
 )
-
-func parseAddress(text string) (netip.Addr, error) {
-	address, err := netip.ParseAddr(text)
-	if err != nil || !address.Is4() || address.IsUnspecified() {
-		return netip.Addr{}, fmt.Errorf("%q is not an IPv4 address", text)
-	}
-	return address, nil
-}
 
 func parseListen(text string) (string, error) {
 	if _, _, err := net.SplitHostPort(text); err != nil {
 		return "", fmt.Errorf("%q is not ADDRESS:PORT or :PORT", text)
 	}
 	return text, nil
-}
-
-func invalid(text string, reasons []string) error {
-	if len(reasons) == 0 {
-		return nil
-	}
-	return fmt.Errorf("%q: %s", text, reasons[0])
 }
 
 // pairs makes a setting's set for values of the form KEY=VALUE.
@@ -44,20 +28,6 @@ func pairs(set func(key, value string) error) func(string) error {
 		}
 		return set(key, value)
 	}
-}
-
-func checkLabel(key, value string) error {
-	return errors.Join(invalid(key, validation.IsQualifiedName(key)), invalid(value, validation.IsValidLabelValue(value)))
-}
-
-func parseTaint(text string) (corev1.Taint, error) {
-	pair, effect, _ := strings.Cut(text, ":")
-	key, value, _ := strings.Cut(pair, "=")
-	taint := corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)}
-	if !slices.Contains([]corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}, taint.Effect) {
-		return taint, fmt.Errorf("%q does not end in :NoSchedule, :PreferNoSchedule or :NoExecute", text)
-	}
-	return taint, checkLabel(key, value)
 }
 
 func parseReserved(name corev1.ResourceName, amount string) (resource.Quantity, error) {

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"skiff/internal/ranges"
 	"skiff/master/kinds"
 	"skiff/master/scheduler"
 )
@@ -60,8 +61,8 @@ func (c *Config) runs(part Part) bool { return !slices.Contains(c.Disable, part)
 // Defaults for Config.
 const (
 	DefaultListen       = ":6443"
-	DefaultServiceRange = "10.96.0.0/16"
-	DefaultPodRange     = "10.244.0.0/16"
+	DefaultServiceRange = ranges.DefaultServices
+	DefaultPodRange     = ranges.DefaultPods
 )
 
 // AdminKubeconfig is the name of the file that the master writes in DataDir.

@@ -3,33 +3,38 @@
 // Start at [Cluster.Up], a list of steps that are each safe to repeat. A cluster
 // is a folder, HOME/clusters/NAME, holding its whole cluster.yaml, the admin
 // kubeconfig and whatever its provider keeps there. The cluster.yaml is saved
-// before a machine is made, so [Cluster.Down] finds all that an Up left.
+// before a machine is changed, so [Cluster.Down] finds all that an Up left.
 package provision
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"gopkg.in/yaml.v3"
 
 	"skiff/internal/datadir"
-	"skiff/provision/local"
+	"skiff/internal/ranges"
 	"skiff/provision/provider"
+	"skiff/provision/ssh"
+	"skiff/provision/vagrant"
 )
 
-// DefaultHome holds the clusters unless SKIFF_HOME says otherwise.
-const DefaultHome = "/var/lib/skiff"
-
 const (
+	// systemHome holds root's clusters, and all local ones.
+	systemHome = "/var/lib/skiff"
+
 	format   = 1
 	specFile = "cluster.yaml"
-	apiPort  = 6443
 	// machinesAtOnce bounds the threads and open files of a large cluster.
 	machinesAtOnce = 32
 )
@@ -39,7 +44,8 @@ type Cluster struct {
 	// Spec is as stored. It has only a name while the cluster does not exist.
 	Spec Spec
 
-	dir      string
+	dir string
+	// provider is nil while the cluster does not exist.
 	provider provider.Provider
 }
 
@@ -47,22 +53,52 @@ type Cluster struct {
 type Reporter interface {
 	// Step runs work, and shows it under the title.
 	Step(title string, work func() error) error
+	// Steps shows a line for each title. It calls work once, which may run them side by side.
+	Steps(titles []string, work func(step func(index int, work func() error) error))
+	// Warn is safe for concurrent use.
+	Warn(text string)
 	// Confirm returns an error unless the user agrees.
 	Confirm(question string) error
 }
 
-// Find reads what is stored of a cluster. It changes nothing.
-func Find(home, name string) (*Cluster, error) {
+// Find reads what is stored of a cluster, below home if that is set. It changes
+// nothing. kind is the provider that a new cluster would have.
+func Find(home, name, kind string) (*Cluster, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	clusters, err := realPath(filepath.Join(home, "clusters"))
+	clusters, err := realPath(filepath.Join(cmp.Or(home, usualHome(name, kind)), "clusters"))
 	if err != nil {
 		return nil, err
 	}
 	c := &Cluster{Spec: Spec{Name: name}, dir: filepath.Join(clusters, name)}
-	c.provider = local.New(c.dir)
-	return c, c.load()
+	if err := c.load(); err != nil || !c.Exists() {
+		return c, err
+	}
+	c.provider, err = c.providerFor(c.Spec, func(string) {})
+	return c, err
+}
+
+// usualHome is the user's own for a cluster that needs no root here.
+func usualHome(name, kind string) string {
+	own := filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(os.Getenv("HOME"), ".local/state")), "skiff")
+	if os.Geteuid() == 0 || !filepath.IsAbs(own) {
+		return systemHome
+	}
+	if _, err := os.Stat(filepath.Join(own, "clusters", name)); err == nil || kind == SSHProvider || kind == VagrantProvider {
+		return own
+	}
+	return systemHome
+}
+
+func (c *Cluster) providerFor(spec Spec, warn func(string)) (provider.Provider, error) {
+	switch extras := spec.Extras; spec.Provider {
+	case SSHProvider:
+		return ssh.New(extras.SSH, extras.Binaries, warn), nil
+	case VagrantProvider:
+		return vagrant.New(c.dir, extras.Vagrant, extras.Binaries, warn), nil
+	}
+	return newLocal(c.dir)
 }
 
 // realPath gives a folder one spelling, whether or not it exists yet.
@@ -80,22 +116,34 @@ func realPath(path string) (string, error) {
 }
 
 func (c *Cluster) load() error {
-	stored, err := ReadSpec(filepath.Join(c.dir, specFile))
+	path := filepath.Join(c.dir, specFile)
+	stored, err := ReadSpec(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		c.Spec = Spec{Name: c.Spec.Name}
 		return nil
 	}
-	if err == nil && (stored.Name != c.Spec.Name || stored.Nodes == 0 || !stored.NodeRange.IsValid()) {
-		err = fmt.Errorf("%s is incomplete, or names another cluster", filepath.Join(c.dir, specFile))
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		c.Spec = stored
+	if stored.Name != c.Spec.Name || stored.Nodes+len(stored.Machines) == 0 || !stored.PodRange.IsValid() || stored.NodeRange.IsValid() == (stored.Provider == SSHProvider) {
+		return fmt.Errorf("%s is incomplete, or names another cluster", path)
 	}
-	return err
+	// The file may have only a count of nodes, whose names and addresses follow from it.
+	if stored, err = stored.over(Spec{}); err == nil {
+		err = errors.Join(stored.settleMaster(Spec{}), stored.settleAddresses(Spec{}))
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	c.Spec = stored
+	return nil
 }
 
 // Exists reports whether the cluster has been created.
-func (c *Cluster) Exists() bool { return c.Spec.Nodes > 0 }
+func (c *Cluster) Exists() bool { return len(c.Spec.Machines) > 0 }
+
+// NeedsRoot reports whether only root can change the cluster.
+func (c *Cluster) NeedsRoot() bool { return !c.Spec.remote() }
 
 // Dir is the cluster's folder.
 func (c *Cluster) Dir() string { return c.dir }
@@ -121,73 +169,101 @@ func (c *Cluster) lock() (unlock func(), err error) {
 }
 
 func (c *Cluster) save(spec Spec) error {
-	if spec == c.Spec {
-		return nil
-	}
 	path := filepath.Join(c.dir, specFile)
 	text, err := yaml.Marshal(spec)
-	if err == nil {
-		err = datadir.WriteFile(path, text)
+	if present, _ := os.ReadFile(path); err == nil && !bytes.Equal(present, text) {
+		err = datadir.WriteFileMode(path, text, 0o644)
 	}
 	if err != nil {
 		return fmt.Errorf("save the cluster's settings: %w", err)
 	}
 	c.Spec = spec
-	return os.Chmod(path, 0o644)
+	return nil
 }
 
 // siblingRanges are the node ranges of the other clusters here, running or not.
-func (c *Cluster) siblingRanges() map[netip.Prefix]string {
-	ranges := map[netip.Prefix]string{}
+func (c *Cluster) siblingRanges() ranges.Used {
+	used := ranges.Used{}
 	entries, _ := os.ReadDir(filepath.Dir(c.dir))
 	for _, entry := range entries {
 		spec, err := ReadSpec(filepath.Join(filepath.Dir(c.dir), entry.Name(), specFile))
 		if err == nil && spec.Name != c.Spec.Name {
-			ranges[spec.NodeRange] = "cluster " + spec.Name
+			used[spec.NodeRange] = "cluster " + spec.Name
 		}
 	}
-	return ranges
+	return used
 }
 
-// machine describes the node with this number, counted from 1.
-func (c *Cluster) machine(number int) provider.Machine {
-	machine := provider.Machine{
-		Name:    c.Spec.Name + "-" + strconv.Itoa(number),
-		Address: netip.PrefixFrom(advance(c.Spec.NodeRange.Addr(), 1+number), c.Spec.NodeRange.Bits()),
-		Daemons: []provider.Daemon{provider.Agent},
+// describe leaves out the mirrors and the add-ons.
+func (c *Cluster) describe(spec Spec) provider.Cluster {
+	return provider.Cluster{
+		Context: c.Context(), Owner: fmt.Sprintf("%s at %s", spec.Name, spec.master().Address), Master: spec.master(),
+		NodeRange: spec.NodeRange, PodRange: spec.PodRange, ServiceRange: spec.ServiceRange, APIHost: spec.Extras.APIHost,
 	}
-	if number <= c.Spec.Masters {
-		machine.Daemons = []provider.Daemon{provider.Master, provider.Agent}
-	}
-	return machine
 }
 
-func (c *Cluster) machines() []provider.Machine {
-	machines := make([]provider.Machine, c.Spec.Nodes)
-	for i := range machines {
-		machines[i] = c.machine(i + 1)
-	}
-	return machines
-}
-
-// Server is the URL of the cluster's API.
+// Server is the URL of the cluster's API, as its administrator's kubeconfig has it.
 func (c *Cluster) Server() string {
-	return "https://" + netip.AddrPortFrom(c.machine(1).Address.Addr(), apiPort).String()
+	return fmt.Sprintf("https://%s:%d", cmp.Or(c.Spec.Extras.APIHost, c.Spec.master().Address.String()), provider.APIPort)
 }
 
-// eachMachine works on all the machines side by side, and returns the first failure.
-func eachMachine(machines []provider.Machine, work func(provider.Machine) error) error {
-	var group errgroup.Group
-	group.SetLimit(machinesAtOnce)
-	for _, machine := range machines {
-		group.Go(func() error {
-			if err := work(machine); err != nil {
-				return fmt.Errorf("node %s: %w", machine.Name, err)
-			}
-			return nil
-		})
+func shown(reporter Reporter, title string, work func() error) error {
+	if title == "" {
+		return work()
 	}
-	return group.Wait()
+	return reporter.Step(title, work)
+}
+
+// eachMachine works on all the machines side by side, and returns the failures by
+// keyOf. Remote machines have a line of progress each.
+func (c *Cluster) eachMachine(reporter Reporter, spec Spec, title string, machines []provider.Machine, work func(provider.Machine) error) map[string]error {
+	var mu sync.Mutex
+	failures := map[string]error{}
+	all := func(step func(int, func() error) error) {
+		var group errgroup.Group
+		group.SetLimit(machinesAtOnce)
+		for i, machine := range machines {
+			group.Go(func() error {
+				if err := step(i, func() error { return work(machine) }); err != nil {
+					mu.Lock()
+					defer mu.Unlock()
+					failures[keyOf(machine)] = fmt.Errorf("node %s: %w", nameOf(machine), err)
+				}
+				return nil
+			})
+		}
+		_ = group.Wait()
+	}
+	if title == "" || !spec.remote() {
+		_ = shown(reporter, title, func() error {
+			all(func(_ int, work func() error) error { return work() })
+			return firstOf(failures)
+		})
+		return failures
+	}
+	var titles []string
+	for _, machine := range machines {
+		titles = append(titles, nameOf(machine)+": "+title)
+	}
+	reporter.Steps(titles, all)
+	return failures
+}
+
+func nameOf(machine provider.Machine) string { return cmp.Or(machine.Name, machine.Host) }
+
+// firstOf is for local machines, which all fail for the same reason.
+func firstOf(failures map[string]error) error {
+	if len(failures) == 0 {
+		return nil
+	}
+	return failures[slices.Min(slices.Collect(maps.Keys(failures)))]
+}
+
+func allOf(failures map[string]error) (err error) {
+	for _, key := range slices.Sorted(maps.Keys(failures)) {
+		err = errors.Join(err, failures[key])
+	}
+	return err
 }
 
 func countNodes(count int) string {

@@ -2,24 +2,24 @@ package provision
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
+	"time"
 
-	"golang.org/x/sys/unix"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"skiff/internal/datadir"
-	"skiff/internal/enclosure"
-	"skiff/internal/pki"
-	"skiff/master"
 )
 
 // Context is the name of the cluster, its user and their context in a kubeconfig.
@@ -30,14 +30,11 @@ func (c *Cluster) Context() string {
 	return "skiff-" + c.Spec.Name
 }
 
-// saveKubeconfig issues the administrator a fresh certificate.
-func (c *Cluster) saveKubeconfig(authority *pki.Authority) error {
-	config, err := authority.Kubeconfig(c.Context(), c.Server(), pki.Admin())
-	if err != nil {
-		return err
-	}
-	path, owner := filepath.Join(c.dir, master.AdminKubeconfig), invoker()
-	if err := writeKubeconfig(path, &config); err != nil {
+const adminKubeconfig = "admin.kubeconfig"
+
+func (c *Cluster) saveKubeconfig(config *clientcmdapi.Config) error {
+	path, owner := filepath.Join(c.dir, adminKubeconfig), invoker()
+	if err := writeKubeconfig(path, config); err != nil {
 		return err
 	}
 	return os.Chown(path, owner.uid, owner.gid)
@@ -48,7 +45,7 @@ func (c *Cluster) Kubeconfig() ([]byte, error) {
 	if err := c.mustExist(); err != nil {
 		return nil, err
 	}
-	text, err := os.ReadFile(filepath.Join(c.dir, master.AdminKubeconfig))
+	text, err := os.ReadFile(filepath.Join(c.dir, adminKubeconfig))
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("%w; run this again with sudo", err)
 	}
@@ -64,16 +61,32 @@ func (c *Cluster) RESTConfig() (*rest.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return clientcmd.RESTConfigFromKubeConfig(text)
+	config, err := clientcmd.RESTConfigFromKubeConfig(text)
+	if err == nil {
+		c.provider.Route(config, c.Spec.master())
+	}
+	return config, err
 }
 
-func (c *Cluster) client() (coreclient.CoreV1Interface, error) {
+// CheckDirectWay says if the kubeconfig will not work from here, although ssh did.
+func (c *Cluster) CheckDirectWay(ctx context.Context) error {
+	if c.Spec.Provider != SSHProvider {
+		return nil
+	}
+	conn, err := (&net.Dialer{Timeout: 2 * time.Second}).DialContext(ctx, "tcp", strings.TrimPrefix(c.Server(), "https://"))
+	if err != nil {
+		return fmt.Errorf("this computer reaches the API only through ssh: %w\nFor kubectl, open that port, or set api-host in the cluster.yaml to a name that leads there", err)
+	}
+	return conn.Close()
+}
+
+func (c *Cluster) client() (kubernetes.Interface, error) {
 	config, err := c.RESTConfig()
 	if err != nil {
 		return nil, err
 	}
 	config.QPS = -1
-	return coreclient.NewForConfig(config)
+	return kubernetes.NewForConfig(config)
 }
 
 // AddContext adds the cluster to the invoking user's kubeconfig, as its current
@@ -151,10 +164,7 @@ func (a account) kubeconfigPath() (string, error) {
 
 // editKubeconfig works with the account's own rights, so the files it makes are the account's.
 func (a account) editKubeconfig(edit func(*clientcmdapi.Config) (changed bool)) (path string, err error) {
-	err = enclosure.OnSpareThread(func() error {
-		if err := errors.Join(unix.Setfsgid(a.gid), unix.Setfsuid(a.uid)); err != nil {
-			return err
-		}
+	err = a.act(func() error {
 		if path, err = a.kubeconfigPath(); err != nil {
 			return err
 		}
@@ -164,7 +174,7 @@ func (a account) editKubeconfig(edit func(*clientcmdapi.Config) (changed bool)) 
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
 		}
-		lock, err := enclosure.Lock(filepath.Dir(path))
+		lock, err := datadir.Lock(filepath.Dir(path))
 		if err != nil {
 			return err
 		}

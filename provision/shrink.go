@@ -4,30 +4,46 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/kubectl/pkg/drain"
 
 	"skiff/provision/provider"
 )
 
-// shrink removes the last nodes of a running cluster, until so many are left.
-func (c *Cluster) shrink(ctx context.Context, nodes int, reporter Reporter) error {
-	if nodes >= c.Spec.Nodes {
+// longestDrain bounds the wait for disruption budgets and grace periods.
+const longestDrain = 5 * time.Minute
+
+// hostPathsLost says where on a machine they go with it.
+var hostPathsLost = map[string]string{LocalProvider: "/var/lib/", SSHProvider: "/var/lib/kubelet/", VagrantProvider: "/"}
+
+// shrink removes the nodes that are no longer wanted.
+func (b *bringUp) shrink(ctx context.Context) error {
+	leaving := b.leaving()
+	if len(leaving) == 0 {
 		return nil
 	}
-	client, err := c.client()
+	// Their pods may be meant for the very machine that failed.
+	if len(b.failures) > 0 {
+		return errors.New("no node is removed while another fails; mend this, and run the same command again")
+	}
+	client, err := b.client()
 	if err != nil {
 		return err
 	}
-	leaving, question := c.machines()[nodes:], "These nodes and their files will be deleted:\n"
+	question := "These nodes and their files will be deleted:\n"
 	for _, machine := range leaving {
-		volumes, err := volumesOn(ctx, client, machine.Name)
+		volumes, err := volumesOn(ctx, client.CoreV1(), machine.Name, hostPathsLost[b.Spec.Provider])
 		if err != nil {
 			return fmt.Errorf("find the volumes of node %s: %w", machine.Name, err)
 		}
@@ -36,43 +52,78 @@ func (c *Cluster) shrink(ctx context.Context, nodes int, reporter Reporter) erro
 		}
 		question += fmt.Sprintf("  %s (volumes: %s)\n", machine.Name, strings.Join(volumes, ", "))
 	}
-	if err := reporter.Confirm(question + "Remove them?"); err != nil {
+	if err := b.reporter.Confirm(question + "Remove them?"); err != nil {
 		return err
 	}
-	return reporter.Step("Remove "+countNodes(len(leaving)), func() error {
-		err := eachMachine(leaving, func(machine provider.Machine) error { return c.removeNode(ctx, client, machine) })
-		if err != nil {
-			return err
-		}
-		return c.save(Spec{Nodes: nodes}.Over(c.Spec))
-	})
-}
-
-func (c *Cluster) removeNode(ctx context.Context, client coreclient.CoreV1Interface, machine provider.Machine) error {
-	if err := c.provider.Stop(ctx, machine); err != nil {
-		return err
-	}
-	if err := ignoreNotFound(client.Nodes().Delete(ctx, machine.Name, metav1.DeleteOptions{})); err != nil {
-		return err
-	}
-	// They are known to have stopped, so their replacements need not wait.
-	pods, err := podsOn(ctx, client, machine.Name)
-	for _, pod := range pods {
-		now := metav1.NewDeleteOptions(0)
-		now.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
-		if deleteErr := client.Pods(pod.Namespace).Delete(ctx, pod.Name, *now); !apierrors.IsConflict(deleteErr) {
-			err = errors.Join(err, ignoreNotFound(deleteErr))
-		}
-	}
+	states, err := b.nodeStates(ctx)
 	if err != nil {
 		return err
 	}
-	return c.provider.Delete(machine)
+	// All at first, so that no pod moves to another node that is going.
+	for _, machine := range leaving {
+		_, err := client.CoreV1().Nodes().Patch(ctx, machine.Name, types.MergePatchType, []byte(`{"spec": {"unschedulable": true}}`), metav1.PatchOptions{})
+		if ignoreNotFound(err) != nil {
+			return fmt.Errorf("cordon node %s: %w", machine.Name, err)
+		}
+	}
+	title := "Drain and remove"
+	if !b.Spec.remote() {
+		title += " " + countNodes(len(leaving))
+	}
+	failures := b.eachMachine(b.reporter, b.Spec, title, leaving, func(machine provider.Machine) error {
+		return b.removeNode(ctx, client, machine, states[machine.Name] == provider.Ready)
+	})
+	spec := b.Spec
+	spec.Machines = slices.DeleteFunc(slices.Clone(spec.Machines), func(m provider.Machine) bool {
+		_, stays := b.wanted.machine(m.Name)
+		return !stays && failures[keyOf(m)] == nil
+	})
+	return errors.Join(allOf(failures), b.save(spec))
+}
+
+func (b *bringUp) removeNode(ctx context.Context, client kubernetes.Interface, machine provider.Machine, ready bool) error {
+	if ready && b.provider.State(ctx, machine) == provider.Running {
+		if err := evictAll(ctx, client, machine.Name); err != nil {
+			return fmt.Errorf("%w\nIt is cordoned, and nothing of it was deleted. To keep it: skiff uncordon %s", err, machine.Name)
+		}
+	}
+	err := b.provider.Delete(ctx, b.target, machine)
+	if errors.Is(err, provider.ErrUnreachable) && !ready {
+		b.reporter.Warn(fmt.Sprintf("%s cannot be reached, and is no longer a node; if it comes back, run on it: skiff uninstall --purge", machine.Name))
+	} else if err != nil {
+		return err
+	}
+	core := client.CoreV1()
+	if err := ignoreNotFound(core.Nodes().Delete(ctx, machine.Name, metav1.DeleteOptions{})); err != nil {
+		return err
+	}
+	// They have stopped, or the operator has given the machine up, so their replacements need not wait.
+	pods, err := podsOn(ctx, core, machine.Name)
+	for _, pod := range pods {
+		now := metav1.NewDeleteOptions(0)
+		now.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
+		if deleteErr := core.Pods(pod.Namespace).Delete(ctx, pod.Name, *now); !apierrors.IsConflict(deleteErr) {
+			err = errors.Join(err, ignoreNotFound(deleteErr))
+		}
+	}
+	return err
+}
+
+// evictAll is kubectl drain, which honours disruption budgets.
+func evictAll(ctx context.Context, client kubernetes.Interface, node string) error {
+	err := drain.RunNodeDrain(&drain.Helper{
+		Ctx: ctx, Client: client, Force: true, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
+		Timeout: longestDrain, EvictErrorRetryDelay: time.Second, Out: io.Discard, ErrOut: io.Discard,
+	}, node)
+	if err != nil {
+		return fmt.Errorf("drain: %w; a disruption budget may hold its pods: skiff get pdb --all-namespaces", err)
+	}
+	return nil
 }
 
 // volumesOn names the PersistentVolumes that are tied to a node, and the hostPath
 // volumes that its pods keep on its own disk.
-func volumesOn(ctx context.Context, client coreclient.CoreV1Interface, name string) ([]string, error) {
+func volumesOn(ctx context.Context, client coreclient.CoreV1Interface, name, lostBelow string) ([]string, error) {
 	node, err := client.Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, ignoreNotFound(err)
@@ -92,7 +143,7 @@ func volumesOn(ctx context.Context, client coreclient.CoreV1Interface, name stri
 	pods, err := podsOn(ctx, client, name)
 	for _, pod := range pods {
 		for _, volume := range pod.Spec.Volumes {
-			if volume.HostPath != nil && strings.HasPrefix(volume.HostPath.Path, "/var/lib/") {
+			if volume.HostPath != nil && strings.HasPrefix(volume.HostPath.Path, lostBelow) {
 				names = append(names, fmt.Sprintf("hostPath %q", volume.HostPath.Path))
 			}
 		}

@@ -6,26 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skiff/provision/provider"
-)
-
-const statusTimeout = 5 * time.Second
-
-// NodeState is a word for how a node is.
-type NodeState string
-
-// The states of a node.
-const (
-	Stopped  NodeState = "Stopped"
-	Stopping NodeState = "Stopping"
-	Unknown  NodeState = "Unknown"
-	NotReady NodeState = "NotReady"
-	Ready    NodeState = "Ready"
-	// Unregistered runs, but has no Node, as after kubectl delete node.
-	Unregistered NodeState = "Unregistered"
 )
 
 // NodeStatus is one node at a glance.
@@ -33,7 +18,7 @@ type NodeStatus struct {
 	Name    string
 	Master  bool
 	Address netip.Addr
-	State   NodeState
+	State   provider.State
 	// Pods counts those that have not finished.
 	Pods, ReadyPods int
 }
@@ -54,53 +39,82 @@ func (c *Cluster) Status(ctx context.Context) (Status, error) {
 	if err := c.mustExist(); err != nil {
 		return Status{}, err
 	}
-	var status Status
-	for _, machine := range c.machines() {
-		node := NodeStatus{Name: machine.Name, Master: slices.Contains(machine.Daemons, provider.Master), Address: machine.Address.Addr(), State: Stopped}
-		if c.provider.Running(machine) {
-			node.State, status.Running = Unknown, true
-		} else if c.provider.Stopping(machine) {
-			node.State = Stopping
-		}
-		status.Nodes = append(status.Nodes, node)
+	status := Status{Nodes: make([]NodeStatus, len(c.Spec.Machines))}
+	var asking errgroup.Group
+	asking.SetLimit(machinesAtOnce)
+	for i, machine := range c.Spec.Machines {
+		asking.Go(func() error {
+			status.Nodes[i] = NodeStatus{Name: machine.Name, Master: machine.Master, Address: machine.Address, State: c.provider.State(ctx, machine)}
+			return nil
+		})
 	}
-	if status.Running {
+	_ = asking.Wait()
+	if status.Running = slices.ContainsFunc(status.Nodes, NodeStatus.mayRun); status.Running {
 		status.APIError = c.askAPI(ctx, &status)
 	}
 	return status, nil
 }
 
+func (n NodeStatus) mayRun() bool {
+	return n.State == provider.Running || n.State == provider.Unreachable
+}
+
+// nodeStates is what the API says of each machine.
+func (c *Cluster) nodeStates(ctx context.Context) (map[string]provider.State, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.apiPatience())
+	defer cancel()
+	client, err := c.client()
+	if err != nil {
+		return nil, err
+	}
+	nodes, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	states := map[string]provider.State{}
+	for _, machine := range c.Spec.Machines {
+		states[machine.Name] = provider.Unregistered
+	}
+	for _, node := range nodes.Items {
+		states[node.Name] = provider.NotReady
+		if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		}) {
+			states[node.Name] = provider.Ready
+		}
+	}
+	return states, nil
+}
+
+func (c *Cluster) apiPatience() time.Duration {
+	if c.Spec.remote() {
+		return 30 * time.Second
+	}
+	return 5 * time.Second
+}
+
 func (c *Cluster) askAPI(ctx context.Context, status *Status) error {
-	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	states, err := c.nodeStates(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.apiPatience())
 	defer cancel()
 	client, err := c.client()
 	if err != nil {
 		return err
 	}
-	nodes, err := client.Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	pods, err := client.Pods("").List(ctx, metav1.ListOptions{})
+	pods, err := client.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	byName := map[string]*NodeStatus{}
 	for i := range status.Nodes {
-		if own := &status.Nodes[i]; own.State == Unknown {
-			own.State = Unregistered
+		own := &status.Nodes[i]
+		if own.mayRun() {
+			own.State = states[own.Name]
 		}
-		byName[status.Nodes[i].Name] = &status.Nodes[i]
-	}
-	for _, node := range nodes.Items {
-		if own := byName[node.Name]; own != nil && own.State == Unregistered {
-			own.State = NotReady
-			if slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-				return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-			}) {
-				own.State = Ready
-			}
-		}
+		byName[own.Name] = own
 	}
 	for _, pod := range pods.Items {
 		switch own := byName[pod.Spec.NodeName]; {

@@ -55,14 +55,17 @@ func checkFormat(path string, format int) error {
 }
 
 // WriteFile replaces path atomically and durably. Only the owner can read it.
-func WriteFile(path string, data []byte) error {
+func WriteFile(path string, data []byte) error { return WriteFileMode(path, data, 0o600) }
+
+// WriteFileMode is WriteFile for a file that others may read.
+func WriteFileMode(path string, data []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	temp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
 	}
 	_, err = temp.Write(data)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+	if err = errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close()); err == nil {
 		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {
@@ -94,4 +97,16 @@ func ReadOrCreate(path string, create func() ([]byte, error)) ([]byte, error) {
 		return nil, err
 	}
 	return data, WriteFile(path, data)
+}
+
+// Lock waits for an exclusive lock on an existing file, held until it is closed.
+func Lock(path string) (*os.File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", path, err), file.Close())
+	}
+	return file, nil
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/cgroups"
 	"golang.org/x/sys/unix"
+
+	"skiff/internal/datadir"
 )
 
 const (
@@ -183,21 +185,9 @@ func moveProcesses(from, to string) error {
 }
 
 func locked(path string, work func() error) error {
-	lock, err := Lock(path)
+	lock, err := datadir.Lock(path)
 	if err != nil {
 		return err
 	}
 	return errors.Join(work(), lock.Close())
-}
-
-// Lock waits for an exclusive lock on an existing file, held until it is closed.
-func Lock(path string) (*os.File, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
-		return nil, errors.Join(fmt.Errorf("lock %s: %w", path, err), file.Close())
-	}
-	return file, nil
 }

@@ -59,8 +59,11 @@ type Welcome struct {
 	Authority   []byte `json:"authority"`
 }
 
-// ErrUnreachable marks a failure that may pass, as while the master starts.
-var ErrUnreachable = errors.New("cannot reach the master")
+// Failures that may pass, as while the master is installed.
+var (
+	ErrUnreachable = errors.New("cannot reach the master")
+	ErrBadToken    = errors.New("the token has expired, was revoked or is mistyped; skiff token create makes a new one")
+)
 
 // ParseServer reads a master's URL, which may lack its scheme and port.
 func ParseServer(text string) (string, error) {
@@ -141,6 +144,9 @@ func (a Applicant) call(ctx context.Context, method, path string, body []byte) (
 	answer, err := io.ReadAll(io.LimitReader(response.Body, LargestMessage))
 	if err = errors.Join(err, response.Body.Close()); err != nil || response.StatusCode == http.StatusOK {
 		return answer, err
+	}
+	if response.StatusCode == http.StatusUnauthorized {
+		return nil, ErrBadToken
 	}
 	status := metav1.Status{Message: response.Status}
 	_ = json.Unmarshal(answer, &status)

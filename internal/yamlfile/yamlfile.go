@@ -71,14 +71,13 @@ func set(mapping *yaml.Node, setters Setters) error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		value := values[key]
+		line := lineOf(mapping, key, value.Line)
 		setter, known := setters[key]
 		if !known {
-			return fmt.Errorf("line %d: unknown key %q; the keys are %s", value.Line, key, strings.Join(slices.Sorted(maps.Keys(setters)), ", "))
+			return fmt.Errorf("line %d: unknown key %q; the keys are %s", line, key, strings.Join(slices.Sorted(maps.Keys(setters)), ", "))
 		}
-		if err := setter(&value); err != nil && strings.HasPrefix(err.Error(), "line ") {
-			return err // from a key within, which names its own line
-		} else if err != nil {
-			return fmt.Errorf("line %d: %s: %w", value.Line, key, err)
+		if err := setter(&value); err != nil {
+			return located(line, key+": ", err)
 		}
 	}
 	return nil
@@ -104,4 +103,77 @@ func Mapping(setters Setters) func(*yaml.Node) error {
 		}
 		return set(value, setters)
 	}
+}
+
+// Parsed makes a setter from a parser.
+func Parsed[T any](into *T, parse func(string) (T, error)) func(*yaml.Node) error {
+	return Text(func(text string) (err error) {
+		*into, err = parse(text)
+		return err
+	})
+}
+
+// List makes a setter for a key that takes a list, or its one item.
+func List(add func(item *yaml.Node) error) func(*yaml.Node) error {
+	return func(value *yaml.Node) error {
+		var items []yaml.Node
+		if value.Decode(&items) != nil {
+			items = []yaml.Node{*value}
+		}
+		for _, item := range items {
+			if err := add(&item); err != nil {
+				return located(item.Line, "", err)
+			}
+		}
+		return nil
+	}
+}
+
+// Appended is List for single values.
+func Appended[T any](into *[]T, parse func(string) (T, error)) func(*yaml.Node) error {
+	return List(Text(func(text string) error {
+		item, err := parse(text)
+		*into = append(*into, item)
+		return err
+	}))
+}
+
+// Pairs makes a setter for a key whose own keys are the writer's choice.
+func Pairs[T any](into *map[string]T, read func(key string, value *yaml.Node) (T, error)) func(*yaml.Node) error {
+	return func(mapping *yaml.Node) error {
+		var values map[string]yaml.Node
+		if mapping.Decode(&values) != nil {
+			return errors.New("expected lines of the form key: value, with each key once")
+		}
+		for _, key := range slices.Sorted(maps.Keys(values)) {
+			value := values[key]
+			item, err := read(key, &value)
+			if err != nil {
+				return located(value.Line, key+": ", err)
+			}
+			if *into == nil {
+				*into = map[string]T{}
+			}
+			(*into)[key] = item
+		}
+		return nil
+	}
+}
+
+// located adds a place to an error, unless it comes from within and names its own line.
+func located(line int, prefix string, err error) error {
+	if strings.HasPrefix(err.Error(), "line ") {
+		return err
+	}
+	return fmt.Errorf("line %d: %s%w", line, prefix, err)
+}
+
+// lineOf finds a key, whose value may begin on a later line.
+func lineOf(mapping *yaml.Node, key string, otherwise int) int {
+	for i := 0; i < len(mapping.Content); i += 2 {
+		if mapping.Content[i].Value == key {
+			return mapping.Content[i].Line
+		}
+	}
+	return otherwise
 }

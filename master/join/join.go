@@ -80,7 +80,7 @@ func (g *Gate) serve(w http.ResponseWriter, r *http.Request) error {
 	token, _ := joining.ParseToken(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 	grant, found := joining.GrantIn(store.ViewOf(g.Registry.Store, kinds.Secrets).Get(joining.Namespace, joining.SecretName(token.ID)))
 	if token.ID == "" || !found || !grant.Admits(token, time.Now()) {
-		return apierrors.NewUnauthorized("the token has expired, was revoked or is mistyped; skiff token create makes a new one")
+		return apierrors.NewUnauthorized(joining.ErrBadToken.Error())
 	}
 	switch r.Method {
 	case http.MethodGet:

@@ -11,6 +11,7 @@
 package local
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -24,8 +25,11 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/client-go/rest"
 
 	"skiff/internal/enclosure"
+	"skiff/internal/pki"
+	"skiff/provision/provider"
 )
 
 // Provider implements provider.Provider.
@@ -34,6 +38,8 @@ type Provider struct {
 	created time.Time
 	// enterUnit is done once, before the first machine starts.
 	enterUnit func() error
+	// authority is set by Found.
+	authority *pki.Authority
 }
 
 // New returns the provider for the cluster kept in dir, which is absolute and has
@@ -48,6 +54,25 @@ func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:5])
 }
+
+// Title implements provider.Provider.
+func (p *Provider) Title(step provider.Step, machines []provider.Machine) string {
+	if step == provider.PrepareStep && slices.ContainsFunc(machines, func(m provider.Machine) bool { return p.State(context.Background(), m) == provider.Stopping }) {
+		return "Wait for the pods of the last shutdown to end"
+	}
+	return map[provider.Step]string{
+		provider.ConnectStep: "Set up the network", provider.FoundStep: "Issue certificates", provider.StartStep: "Start the nodes",
+		provider.AwaitStep: "Wait until pods can run", provider.DisconnectStep: "Remove the network",
+	}[step]
+}
+
+// Survey implements provider.Provider.
+func (p *Provider) Survey(context.Context, provider.Machine) (provider.Survey, error) {
+	return provider.Survey{}, nil
+}
+
+// Route implements provider.Provider. The host is on the machines' network.
+func (p *Provider) Route(*rest.Config, provider.Machine) {}
 
 // packages says which Debian package has each program that a machine needs.
 var packages = map[string]string{

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -12,9 +13,10 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"skiff/internal/enclosure"
+	"skiff/internal/datadir"
 	"skiff/internal/iptables"
 	"skiff/internal/links"
+	"skiff/internal/ranges"
 	"skiff/provision/provider"
 )
 
@@ -42,8 +44,8 @@ func (p *Provider) ruleset() *iptables.Ruleset {
 }
 
 // Reserve implements provider.Provider.
-func (p *Provider) Reserve() (map[netip.Prefix]string, func(), error) {
-	lock, err := enclosure.Lock(hostLock)
+func (p *Provider) Reserve() (ranges.Used, func(), error) {
+	lock, err := datadir.Lock(hostLock)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -58,7 +60,7 @@ func (p *Provider) Reserve() (map[netip.Prefix]string, func(), error) {
 	for _, link := range all {
 		names[link.Attrs().Index] = link.Attrs().Name
 	}
-	used := map[netip.Prefix]string{}
+	used := ranges.Used{}
 	for _, route := range routes {
 		if to, name := links.PrefixOf(route.Dst), names[route.LinkIndex]; to.Bits() >= widestRange && name != p.bridge() {
 			used[to] = strings.TrimSuffix("the host's route on "+name, " on ")
@@ -71,7 +73,8 @@ func (p *Provider) Reserve() (map[netip.Prefix]string, func(), error) {
 }
 
 // Connect implements provider.Provider. The caller holds a reservation.
-func (p *Provider) Connect(nodeRange netip.Prefix) error {
+func (p *Provider) Connect(_ context.Context, cluster provider.Cluster, _ []provider.Machine) error {
+	nodeRange := cluster.NodeRange
 	gateway := nodeRange.Addr().Next()
 	attributes := links.Attributes(p.bridge(), outsideMTU())
 	// Fixed, or it would change as machines come and go.
@@ -120,8 +123,8 @@ func outsideMTU() int {
 	return mtu
 }
 
-// OpenUp implements provider.Provider.
-func (p *Provider) OpenUp(nodeRange netip.Prefix) error {
+// openUp lets the machines reach the outside.
+func (p *Provider) openUp(nodeRange netip.Prefix) error {
 	ruleset, bridge := p.ruleset(), p.bridge()
 	return ruleset.Sync(iptables.Rules{
 		{Table: "nat", Name: ruleset.Prefix + "POSTROUTING"}: {fmt.Sprintf("-s %s ! -o %s -j MASQUERADE", nodeRange, bridge)},
@@ -136,7 +139,7 @@ func (p *Provider) OpenUp(nodeRange netip.Prefix) error {
 
 // Disconnect implements provider.Provider.
 func (p *Provider) Disconnect() error {
-	lock, err := enclosure.Lock(hostLock)
+	lock, err := datadir.Lock(hostLock)
 	if err != nil {
 		return err
 	}
@@ -151,14 +154,14 @@ func (p *Provider) Disconnect() error {
 }
 
 // plugIn joins the machine's network namespace to the bridge.
-func (p *Provider) plugIn(machine provider.Machine, namespace netns.NsHandle) error {
+func (p *Provider) plugIn(machine provider.Machine, nodeRange netip.Prefix, namespace netns.NsHandle) error {
 	bridge, err := netlink.LinkByName(p.bridge())
 	if err != nil {
 		return err
 	}
 	veth := links.Veth(links.Attributes(p.port(machine), bridge.Attrs().MTU), machineLink, namespace)
 	// The same at each start, so that its neighbours' ARP caches stay right.
-	veth.PeerHardwareAddr = links.HardwareAddress(machine.Address.Addr())
+	veth.PeerHardwareAddr = links.HardwareAddress(machine.Address)
 	port, err := links.Ensure(veth)
 	if err != nil {
 		return err
@@ -173,8 +176,8 @@ func (p *Provider) plugIn(machine provider.Machine, namespace netns.NsHandle) er
 		return err
 	}
 	return errors.Join(
-		inside.AddrAdd(link, &netlink.Addr{IPNet: links.IPNet(machine.Address)}),
+		inside.AddrAdd(link, &netlink.Addr{IPNet: links.IPNet(netip.PrefixFrom(machine.Address, nodeRange.Bits()))}),
 		inside.LinkSetUp(link),
-		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: machine.Address.Masked().Addr().Next().AsSlice()}),
+		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: nodeRange.Addr().Next().AsSlice()}),
 		netlink.LinkSetMaster(port, bridge))
 }

@@ -41,31 +41,40 @@ func (p *Provider) onDisk(machine provider.Machine, path string) string {
 	return filepath.Join(p.disk(machine), strings.TrimPrefix(path, "/var"))
 }
 
-// Path implements provider.Provider.
-func (p *Provider) Path(machine provider.Machine, path string) (string, error) {
+// path makes sure that the machine has a disk, and says where a file of it is.
+func (p *Provider) path(machine provider.Machine, path string) (string, error) {
 	// Images hold set-user-ID programs, which the host's users must not reach.
 	return p.onDisk(machine, path), errors.Join(os.MkdirAll(p.disk(machine), 0o700),
 		os.MkdirAll(p.onDisk(machine, "/var/lib"), 0o755), os.MkdirAll(p.onDisk(machine, logDir), 0o755))
 }
 
-// Running implements provider.Provider.
-func (p *Provider) Running(machine provider.Machine) bool {
-	found, _ := p.readRecord(machine)
-	return found.alive() && !found.Stopping
+// State implements provider.Provider.
+func (p *Provider) State(_ context.Context, machine provider.Machine) provider.State {
+	switch found, _ := p.readRecord(machine); {
+	case !found.alive():
+		return provider.Stopped
+	case found.Stopping:
+		return provider.Stopping
+	}
+	return provider.Running
 }
 
-// Stopping implements provider.Provider.
-func (p *Provider) Stopping(machine provider.Machine) bool {
-	found, _ := p.readRecord(machine)
-	return found.alive() && found.Stopping
+// Prepare implements provider.Provider. It lets a shutdown finish.
+func (p *Provider) Prepare(ctx context.Context, machine provider.Machine) error {
+	if p.State(ctx, machine) != provider.Stopping {
+		return nil
+	}
+	return p.end(ctx, machine, longestShutdown)
 }
 
 // Start implements provider.Provider.
-func (p *Provider) Start(ctx context.Context, machine provider.Machine, files provider.Files) error {
-	if p.Running(machine) {
-		return nil
+func (p *Provider) Start(ctx context.Context, cluster provider.Cluster, machine provider.Machine, known provider.State) error {
+	// An agent registers only when it starts.
+	if running, _ := p.readRecord(machine); running.alive() && !running.Stopping && known != provider.Unregistered {
+		return setMirrors(running.inside(registriesFile), cluster.Mirrors)
 	}
-	if err := errors.Join(p.Stop(ctx, machine), p.enterUnit()); err != nil {
+	files, err := p.files(cluster, machine)
+	if err = errors.Join(err, p.end(ctx, machine, longestShutdown), p.enterUnit()); err != nil {
 		return err
 	}
 	groups, err := enclosure.PlanGroups("skiff-" + p.id + "-" + machine.Name)
@@ -78,12 +87,12 @@ func (p *Provider) Start(ctx context.Context, machine provider.Machine, files pr
 	if err := groups.Create(); err != nil {
 		return err
 	}
-	first, goAhead, namespace, err := p.boot(machine, files, groups)
+	first, goAhead, namespace, err := p.boot(cluster, machine, files, groups)
 	if err != nil {
 		return err
 	}
 	defer func() { _, _ = goAhead.Close(), namespace.Close() }()
-	if err := p.plugIn(machine, namespace); err != nil {
+	if err := p.plugIn(machine, cluster.NodeRange, namespace); err != nil {
 		return fmt.Errorf("connect to the bridge: %w", err)
 	}
 	pid := first.Process.Pid
@@ -97,16 +106,15 @@ func (p *Provider) Start(ctx context.Context, machine provider.Machine, files pr
 }
 
 // boot starts the machine's first process, which waits for a line from goAhead.
-func (p *Provider) boot(machine provider.Machine, files provider.Files, groups enclosure.Groups) (first *exec.Cmd, goAhead io.WriteCloser, namespace netns.NsHandle, err error) {
+func (p *Provider) boot(cluster provider.Cluster, machine provider.Machine, files map[string][]byte, groups enclosure.Groups) (first *exec.Cmd, goAhead io.WriteCloser, namespace netns.NsHandle, err error) {
 	self, selfErr := os.Executable()
-	logs, err := p.Path(machine, logDir)
+	logs, err := p.path(machine, logDir)
 	if err = errors.Join(err, selfErr); err != nil {
 		return nil, nil, 0, err
 	}
-	var daemons []string
-	for _, daemon := range machine.Daemons {
-		daemons = append(daemons, string(daemon))
-		path := filepath.Join(logs, string(daemon)+".log")
+	daemons := daemonsOf(machine)
+	for _, daemon := range daemons {
+		path := filepath.Join(logs, daemon+".log")
 		if info, statErr := os.Stat(path); statErr == nil && info.Size() > largestLog {
 			err = errors.Join(err, os.Rename(path, path+".1"))
 		}
@@ -120,20 +128,20 @@ func (p *Provider) boot(machine provider.Machine, files provider.Files, groups e
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 
 	resolvers, binds := resolvConf(resolvConfs), map[string]string{
-		"/var/lib":                 p.onDisk(machine, "/var/lib"),
-		"/var/log":                 p.onDisk(machine, "/var/log"),
-		provider.RunDir + "/skiff": self,
+		"/var/lib":        p.onDisk(machine, "/var/lib"),
+		"/var/log":        p.onDisk(machine, "/var/log"),
+		runDir + "/skiff": self,
 	}
 	err = enclosure.Enter(groups, machine.Name, binds, func(inside *enclosure.Inside) error {
-		err := errors.Join(inside.SetResolvConf(resolvers), os.WriteFile(provider.RunDir+"/init", initScript, 0o600))
+		err := errors.Join(inside.SetResolvConf(resolvers), os.WriteFile(runDir+"/init", initScript, 0o600), setMirrors(registriesFile, cluster.Mirrors))
 		for name, content := range files {
-			err = errors.Join(err, os.WriteFile(filepath.Join(provider.RunDir, name), content, 0o600))
+			err = errors.Join(err, os.WriteFile(filepath.Join(runDir, name), content, 0o600))
 		}
 		if err != nil {
 			return err
 		}
-		first = inside.Shell("umask 022; . "+provider.RunDir+"/init", daemons...)
-		first.Dir, first.Env, first.Stdout, first.Stderr = "/", environment(machine.Address.Masked()), log, log
+		first = inside.Shell("umask 022; . "+runDir+"/init", daemons...)
+		first.Dir, first.Env, first.Stdout, first.Stderr = "/", environment(cluster.NodeRange), log, log
 		first.SysProcAttr.Setsid = true
 		if goAhead, err = first.StdinPipe(); err != nil {
 			return err
@@ -158,27 +166,39 @@ func environment(nodeRange netip.Prefix) []string {
 	return variables
 }
 
-// Await implements provider.Provider.
-func (p *Provider) Await(ctx context.Context, machine provider.Machine) error {
+// Await implements provider.Provider. It first does what no daemon waits for, while they start.
+func (p *Provider) Await(ctx context.Context, cluster provider.Cluster, machines []provider.Machine) error {
+	if err := p.openUp(cluster.NodeRange); err != nil {
+		return err
+	}
+	for _, machine := range machines {
+		if err := p.await(ctx, machine); err != nil {
+			return fmt.Errorf("node %s: %w", machine.Name, err)
+		}
+	}
+	return nil
+}
+
+func (p *Provider) await(ctx context.Context, machine provider.Machine) error {
 	running, err := p.readRecord(machine)
 	if err != nil {
 		return err
 	}
-	for _, daemon := range machine.Daemons {
-		marks := running.inside(provider.RunDir + "/" + string(daemon))
+	for _, daemon := range daemonsOf(machine) {
+		marks := running.inside(runDir + "/" + daemon)
 		for looks := 1; ; looks++ {
 			if _, err := os.Stat(marks + ".ready"); err == nil {
 				break
 			}
 			if exited, err := os.Stat(marks + ".exited"); err == nil && exited.ModTime().After(p.created) {
-				return p.failure(machine, string(daemon))
+				return p.failure(machine, daemon)
 			}
 			if looks%50 == 0 && !running.alive() {
 				return p.failure(machine, "init")
 			}
 			select {
 			case <-ctx.Done():
-				return fmt.Errorf("the %s is not ready: %w%s", daemon, context.Cause(ctx), p.logTail(machine, string(daemon)))
+				return fmt.Errorf("the %s is not ready: %w%s", daemon, context.Cause(ctx), p.logTail(machine, daemon))
 			case <-time.After(readyInterval):
 			}
 		}

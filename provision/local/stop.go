@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,17 +17,22 @@ import (
 const longestShutdown = 5 * time.Minute
 
 // Stop implements provider.Provider.
-func (p *Provider) Stop(ctx context.Context, machine provider.Machine) error {
+func (p *Provider) Stop(ctx context.Context, _ provider.Cluster, machine provider.Machine) error {
 	return p.end(ctx, machine, longestShutdown)
 }
 
-// Kill implements provider.Provider.
-func (p *Provider) Kill(ctx context.Context, machine provider.Machine) error {
+// Destroy implements provider.Provider.
+func (p *Provider) Destroy(ctx context.Context, _ provider.Cluster, machine provider.Machine) error {
 	return p.end(ctx, machine, 0)
 }
 
 // Delete implements provider.Provider.
-func (p *Provider) Delete(machine provider.Machine) error { return Discard(p.disk(machine)) }
+func (p *Provider) Delete(ctx context.Context, _ provider.Cluster, machine provider.Machine) error {
+	if err := p.end(ctx, machine, longestShutdown); err != nil {
+		return err
+	}
+	return mounts.Discard(p.disk(machine))
+}
 
 func (p *Provider) end(ctx context.Context, machine provider.Machine, patience time.Duration) error {
 	running, err := p.readRecord(machine)
@@ -80,21 +82,4 @@ func (p *Provider) clearAway(machine provider.Machine) error {
 		return err
 	}
 	return mounts.Remove(p.recordPath(machine))
-}
-
-// Discard deletes a tree without ever entering a mount in it. It takes the tree's
-// name away first, so that an interrupted deletion is never mistaken for data.
-func Discard(dir string) error {
-	discarded := filepath.Join(filepath.Dir(dir), ".discarded-"+filepath.Base(dir))
-	if err := mounts.Remove(discarded); err != nil {
-		return err
-	}
-	err := os.Rename(dir, discarded)
-	if errors.Is(err, unix.EBUSY) {
-		return fmt.Errorf("%s is a mount point, and Skiff deletes nothing through one; unmount it and try again", dir)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return mounts.Remove(discarded)
 }

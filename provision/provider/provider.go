@@ -3,61 +3,144 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"skiff/internal/ranges"
 )
 
-// Daemon is a skiff command that a machine keeps running.
-type Daemon string
-
-// The daemons.
-const (
-	Master Daemon = "master"
-	Agent  Daemon = "agent"
-)
-
-// RunDir is where a machine has its Files. A daemon reads NAME.yaml there, and
-// creates NAME.ready when it is.
-const RunDir = "/run/skiff-node"
+// APIPort is where a cluster's master listens.
+const APIPort = 6443
 
 // Machine is one node's machine.
 type Machine struct {
 	Name string
-	// Address is the machine's, with the length of the cluster's node range.
-	Address netip.Prefix
-	Daemons []Daemon
+	// Host is [USER@]HOST[:PORT], for a machine that exists by itself.
+	Host    string
+	Master  bool
+	Address netip.Addr
+	Labels  map[string]string
+	// Taints have the form KEY[=VALUE]:EFFECT.
+	Taints []string
 }
 
-// Files are by name. Only root can read them.
-type Files map[string][]byte
+// Cluster is what the machines are to run.
+type Cluster struct {
+	// Context names the cluster in a kubeconfig, and Owner on its machines.
+	Context, Owner                    string
+	Master                            Machine
+	NodeRange, PodRange, ServiceRange netip.Prefix
+	// APIHost, if set, is a further name of the master.
+	APIHost string
+	// Mirrors is a registries file, or empty.
+	Mirrors []byte
+	// AddOns are manifests, by a name that starts with AddOnPrefix.
+	AddOns map[string][]byte
+}
 
-// Provider supplies one cluster's machines. Each method is safe to repeat, also
-// after it was interrupted, and to call for several machines at once.
+// AddOnPrefix tells a cluster.yaml's add-ons from others in the master's folder.
+const AddOnPrefix = "up-"
+
+// Server is the URL at which nodes reach the API.
+func (c Cluster) Server() string {
+	return "https://" + netip.AddrPortFrom(c.Master.Address, APIPort).String()
+}
+
+// MasterSettings are the keys that a cluster decides. An empty one has its default.
+func (c Cluster) MasterSettings() map[string]string {
+	return map[string]string{
+		"advertise-address": c.Master.Address.String(), "extra-hosts": c.APIHost,
+		"pod-range": c.PodRange.String(), "service-range": c.ServiceRange.String(),
+	}
+}
+
+// AgentSettings are the same for a machine. Labels are not among them, since a
+// node may not give itself every label.
+func (m Machine) AgentSettings() map[string]string {
+	return map[string]string{"node-name": m.Name, "node-address": m.Address.String(), "taints": strings.Join(m.Taints, ",")}
+}
+
+// Survey is what a machine says of itself.
+type Survey struct {
+	Name    string
+	Address netip.Addr
+	Routes  ranges.Used
+	// Work is what bringing it up will do to it, for a plan.
+	Work []string
+}
+
+// State is a word for how a node is.
+type State string
+
+// The states of a node. A provider knows of the first four, and the API of the others.
+const (
+	Stopped  State = "Stopped"
+	Stopping State = "Stopping"
+	Running  State = "Unknown"
+	// Unreachable gives no answer, and may be running.
+	Unreachable State = "Unreachable"
+	// Unregistered has no Node, as after kubectl delete node.
+	Unregistered State = "Unregistered"
+	NotReady     State = "NotReady"
+	Ready        State = "Ready"
+)
+
+// Step is one of those that a provider has its own words for.
+type Step int
+
+// The steps, named after their methods.
+const (
+	SurveyStep Step = iota
+	ConnectStep
+	PrepareStep
+	FoundStep
+	StartStep
+	AwaitStep
+	DisconnectStep
+)
+
+// ErrUnreachable marks the failure to get to a machine at all.
+var ErrUnreachable = errors.New("cannot reach the machine")
+
+// Provider supplies one cluster's machines. Up calls the methods from Check to
+// Await in order. Each is safe to repeat, also after it was interrupted, and to
+// call for several machines at once.
 type Provider interface {
-	// Check reports all that is missing, with remedies. It changes nothing.
+	// Title is empty for a step that has nothing to show.
+	Title(step Step, machines []Machine) string
+
+	// Check reports all that this computer lacks, with remedies. It changes nothing.
 	Check() error
 	// Reserve keeps other clusters from choosing addresses until release is
-	// called, and returns the ranges that are in use, with what uses them.
-	Reserve() (used map[netip.Prefix]string, release func(), err error)
-	// Connect makes the machines' network, whose first address is the gateway.
-	Connect(nodeRange netip.Prefix) error
-	// OpenUp lets that network reach the outside.
-	OpenUp(nodeRange netip.Prefix) error
-	// Disconnect undoes both.
-	Disconnect() error
+	// called, and returns the ranges that are in use here.
+	Reserve() (used ranges.Used, release func(), err error)
+	// Survey changes nothing. It is empty for a machine that the provider makes.
+	Survey(ctx context.Context, machine Machine) (Survey, error)
+	// Connect makes what the machines need in common, such as their network.
+	Connect(ctx context.Context, cluster Cluster, machines []Machine) error
+	// Prepare makes a machine fit to start.
+	Prepare(ctx context.Context, machine Machine) error
+	// Found gives the cluster its authority, and returns an administrator's identity.
+	Found(ctx context.Context, cluster Cluster) (*clientcmdapi.Config, error)
+	// Start makes the machine a node, or brings its settings up to date. known is
+	// what the API says of it, or empty.
+	Start(ctx context.Context, cluster Cluster, machine Machine, known State) error
+	// Await returns once the machines' daemons are ready, or one has failed.
+	Await(ctx context.Context, cluster Cluster, machines []Machine) error
 
-	// Path makes sure that the machine has a disk, and says where a file of it is.
-	Path(machine Machine, path string) (string, error)
-	// Start boots the machine unless it is running. It lets a shutdown finish first.
-	Start(ctx context.Context, machine Machine, files Files) error
-	// Await returns once the machine's daemons are ready, or one has failed.
-	Await(ctx context.Context, machine Machine) error
-	Running(machine Machine) bool
-	// Stopping holds from the start of a shutdown until the last pod has ended.
-	Stopping(machine Machine) bool
-	// Stop shuts the machine down and keeps its disk. Its pods get their grace period.
-	Stop(ctx context.Context, machine Machine) error
-	// Kill is Stop at once.
-	Kill(ctx context.Context, machine Machine) error
-	// Delete deletes the disk of a machine that has stopped.
-	Delete(machine Machine) error
+	// Route makes config reach the API from this computer.
+	Route(config *rest.Config, master Machine)
+	State(ctx context.Context, machine Machine) State
+	// Stop undoes Start and keeps the data. Pods get their grace period.
+	Stop(ctx context.Context, cluster Cluster, machine Machine) error
+	// Destroy ends a machine at once. Its data goes, or goes with the cluster's folder.
+	Destroy(ctx context.Context, cluster Cluster, machine Machine) error
+	// Delete removes one machine with its data, from a cluster that stays.
+	Delete(ctx context.Context, cluster Cluster, machine Machine) error
+	// Disconnect undoes Connect.
+	Disconnect() error
 }
