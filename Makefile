@@ -9,10 +9,31 @@ GOLANGCI_LINT ?= $(shell go env GOPATH)/bin/golangci-lint-$(LINT_VERSION)/golang
 # Programs are compiled as the user, and only run as root.
 AS_ROOT := -exec '$(SUDO) env SKIFF_TEST_BIN=$(CURDIR)/bin SKIFF_TEST_KUBECTL=$(SKIFF_TEST_KUBECTL)'
 
-.PHONY: build hello packages demo test test-race test-guest test-containerd test-services lint bench differential clean
+.PHONY: build hello install dist packages demo test test-vagrant test-race test-guest test-containerd test-services lint bench differential clean
+
+BUILD := go build -ldflags '-s -w -X skiff/internal/version.commit=$(COMMIT)'
+PREFIX ?= /usr/local
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64
+MACHINES := /var/tmp/skiff-machines
 
 build:
-	go build -ldflags '-s -w -X skiff/internal/version.commit=$(COMMIT)' -o bin/skiff .
+	$(BUILD) -o bin/skiff .
+
+install: build
+	$(if $(shell mkdir -p '$(DESTDIR)$(PREFIX)/bin' 2>/dev/null && test -w '$(DESTDIR)$(PREFIX)/bin' && echo writable),,$(SUDO)) packaging/stage bin/skiff '$(DESTDIR)$(PREFIX)'
+
+# Each platform compiles every library again.
+dist: build
+	@scripts/install-packages rpm
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; \
+		GOOS=$$os GOARCH=$$arch $(BUILD) -o bin/skiff-$$os-$$arch .; \
+		for format in tar $$([ $$os != linux ] || echo deb rpm); do \
+			packaging/pack $$format $$os $$arch bin/skiff-$$os-$$arch bin/skiff dist; \
+		done; \
+	done
+	cd dist && sha256sum skiff* >SHA256SUMS
 
 hello:
 	go build -ldflags '-s -w' -o bin/hello ./examples/hello
@@ -24,8 +45,14 @@ demo: packages build hello
 	@SUDO=$(SUDO) examples/demo
 
 test: build hello
-	@scripts/install-packages crun conmon iptables iproute2 busybox-static
+	@scripts/install-packages crun conmon iptables iproute2 busybox-static mmdebstrap
+	$(SUDO) scripts/build-machine-root $(MACHINES)
 	go test $(AS_ROOT) -tags e2e -timeout 20m ./...
+
+test-vagrant: build hello
+	@scripts/install-packages mmdebstrap busybox-static iptables qemu-system-x86 qemu-utils vagrant vagrant-libvirt libvirt-daemon-system libvirt-clients dnsmasq-base
+	$(SUDO) scripts/build-vagrant-box $(MACHINES)
+	go test $(AS_ROOT) -tags e2e,vagrant -v -timeout 60m ./test/machines -run TestVagrant
 
 test-guest: ARGS ?= -test.run TestPod
 test-guest: build hello
@@ -67,4 +94,4 @@ differential: build
 	go run ./test/differential $(ARGS)
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
