@@ -62,6 +62,8 @@ test-guest: build hello
 
 test-containerd: build hello
 	@scripts/install-packages crun conmon iptables iproute2 busybox-static containernetworking-plugins $$(command -v containerd >/dev/null || echo containerd)
+	@scripts/install-packages mmdebstrap
+	$(SUDO) scripts/build-machine-root $(MACHINES)
 	go test $(AS_ROOT) -tags e2e,runtimes -timeout 20m ./test/e2e -run TestContainerd
 
 ROOTS := /var/tmp/skiff-service-roots
