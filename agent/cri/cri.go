@@ -61,6 +61,8 @@ type Runtime interface {
 type Network interface {
 	Attach(podUID, netnsPath string, ports []*runtimeapi.PortMapping) (netip.Addr, error)
 	Detach(podUID string) error
+	// Address is invalid for a pod that is not attached.
+	Address(podUID string) netip.Addr
 	Traffic(podUID string) (Traffic, error)
 }
 

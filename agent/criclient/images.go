@@ -1,7 +1,9 @@
 package criclient
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 
@@ -22,6 +24,14 @@ func (c *Connection) Keeper() images.Keeper {
 }
 
 func (k keeper) Name() string { return k.name }
+
+func (k keeper) Disk(ctx context.Context) (string, error) {
+	answer, err := k.service.ImageFsInfo(ctx, &runtimeapi.ImageFsInfoRequest{})
+	if disks := answer.GetImageFilesystems(); len(disks) > 0 {
+		return disks[0].FsId.GetMountpoint(), nil
+	}
+	return "", cmp.Or(err, errors.New("it names no file system"))
+}
 
 func (k keeper) List(ctx context.Context) (all []images.Image, err error) {
 	answer, err := k.service.ListImages(ctx, &runtimeapi.ListImagesRequest{})

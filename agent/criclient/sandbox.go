@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"cmp"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -64,10 +65,13 @@ func (r *Runtime) RunSandbox(_ context.Context, config *runtimeapi.PodSandboxCon
 	if refreshErr := r.refresh(uid); refreshErr != nil {
 		return errors.Join(err, refreshErr) // the sandbox may be there, and keeps its address
 	}
-	if err != nil && !r.Pod(uid).Sandbox.Ready {
-		err = errors.Join(err, r.Network.Detach(uid))
+	if r.Pod(uid).Sandbox.Ready {
+		return err
 	}
-	return err
+	if err == nil && !onHostNetwork(config) && !r.Network.Address(uid).IsValid() {
+		err = fmt.Errorf("%s did not call Skiff's CNI plugin; see that it reads %s, and that no file there comes before Skiff's", r.info.Name, r.CNI.Config)
+	}
+	return errors.Join(cmp.Or(err, errors.New("the sandbox stopped at once")), r.Network.Detach(uid))
 }
 
 // readSandbox describes a sandbox that the agent has not seen before.
@@ -84,7 +88,9 @@ func (r *Runtime) readSandbox(ctx context.Context, listed *runtimeapi.PodSandbox
 	if !onHostNetwork(box.config) {
 		box.IP, _ = netip.ParseAddr(answer.Status.GetNetwork().GetIp()) // a stopped one has none
 	}
-	box.Ready = answer.Status.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY && (box.IP.IsValid() || onHostNetwork(box.config))
+	// An address that the agent does not hold for this pod may be given to another.
+	connected := onHostNetwork(box.config) || box.IP.IsValid() && box.IP == r.Network.Address(box.config.Metadata.Uid)
+	box.Ready = connected && answer.Status.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY
 	return box, nil
 }
 

@@ -23,6 +23,8 @@ const (
 // Keeper is a container runtime that fetches and holds images itself.
 type Keeper interface {
 	Name() string
+	// Disk is a path on the file system that has the images.
+	Disk(ctx context.Context) (string, error)
 	// List fills in each image's ID, Names, Size, Pinned and Config.User.
 	List(ctx context.Context) ([]Image, error)
 	// Pull takes the zero Credential for none.
@@ -36,6 +38,11 @@ func OpenKept(dir string, keeper Keeper) (*Store, error) {
 	s, err := Open(dir)
 	if err != nil {
 		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), keeperTimeout)
+	defer cancel()
+	if s.disk, err = keeper.Disk(ctx); err != nil {
+		return nil, fmt.Errorf("ask %s where its images are: %w", keeper.Name(), err)
 	}
 	s.keeper = keeper
 	if err := s.follow(nil); err != nil {

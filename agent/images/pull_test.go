@@ -177,6 +177,7 @@ type shelf struct {
 }
 
 func (*shelf) Name() string                            { return "shelf" }
+func (*shelf) Disk(context.Context) (string, error)    { return "/", nil }
 func (s *shelf) List(context.Context) ([]Image, error) { return s.images, nil }
 
 func (s *shelf) Pull(_ context.Context, fullName string, _ Credential) (string, error) {

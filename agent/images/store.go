@@ -95,8 +95,8 @@ type Store struct {
 	// Access is set before the first pull.
 	Access Access
 
-	dir   string
-	pulls singleflight.Group
+	dir, disk string
+	pulls     singleflight.Group
 	// stallLimit is how long a registry may send nothing before a pull fails.
 	stallLimit time.Duration
 	// keeper is nil when the layers are in dir.
@@ -114,7 +114,7 @@ type Store struct {
 
 // Open opens or creates the store in dir.
 func Open(dir string) (*Store, error) {
-	s := &Store{dir: dir, stallLimit: 2 * time.Minute, images: map[string]Image{}, lastUse: map[string]time.Time{}, staged: map[string]*stagedLayer{}, changed: make(chan struct{})}
+	s := &Store{dir: dir, disk: dir, stallLimit: 2 * time.Minute, images: map[string]Image{}, lastUse: map[string]time.Time{}, staged: map[string]*stagedLayer{}, changed: make(chan struct{})}
 	if err := mounts.Remove(s.stagingDir()); err != nil {
 		return nil, err
 	}
@@ -133,6 +133,9 @@ func Open(dir string) (*Store, error) {
 	}
 	return s, nil
 }
+
+// Disk is a path on the file system that has the layers.
+func (s *Store) Disk() string { return s.disk }
 
 func (s *Store) indexPath() string  { return filepath.Join(s.dir, "index.json") }
 func (s *Store) stagingDir() string { return filepath.Join(s.dir, "staging") }

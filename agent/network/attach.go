@@ -131,9 +131,12 @@ func (n *Network) Detach(podUID string) error {
 	return err
 }
 
+// Address is invalid for a pod that is not attached.
+func (n *Network) Address(podUID string) netip.Addr { return n.leases.of(podUID).Address }
+
 // Traffic counts what has passed a pod's link, as the pod sees it.
 func (n *Network) Traffic(podUID string) (cri.Traffic, error) {
-	name := n.leases.link(podUID)
+	name := n.leases.of(podUID).Link
 	if name == "" {
 		return cri.Traffic{}, errors.New("the pod has no link of its own")
 	}

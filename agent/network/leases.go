@@ -135,10 +135,10 @@ func (l *leases) release(podUID string) (lease, error) {
 	return held, nil
 }
 
-func (l *leases) link(podUID string) string {
+func (l *leases) of(podUID string) lease {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.byPod[podUID].Link
+	return l.byPod[podUID]
 }
 
 // attachments are by pod UID.

@@ -102,12 +102,16 @@ func (m *Manager) availableMemory() (int64, error) {
 	return min(memory.Available, max(part-pods.WorkingSetBytes, 0)), err
 }
 
-// collectImages deletes unused images while the disk is nearly short, and returns what is left.
+// collectImages deletes unused images while their disk is nearly short. It returns
+// what is left there if that is still so, and otherwise on the agent's own disk.
 func (m *Manager) collectImages() (machine.Disk, error) {
 	for {
-		disk, err := machine.ReadDisk(m.Dirs.Data)
-		if err != nil || disk.Available >= disk.Reserve()*3/2 && !disk.ShortOfInodes() {
+		disk, err := machine.ReadDisk(m.Images.Disk())
+		if err != nil {
 			return disk, err
+		}
+		if disk.Available >= disk.Reserve()*3/2 && !disk.ShortOfInodes() {
+			return machine.ReadDisk(m.Dirs.Data)
 		}
 		inUse := map[string]bool{}
 		for _, uid := range m.runtime.PodUIDs() {

@@ -13,22 +13,13 @@ import (
 	"skiff/agent/references"
 )
 
-func (m *Manager) findImage(name string) (images.Image, bool) {
-	if full, err := images.Normalize(name); err == nil {
-		if image, found := m.Images.Find(full); found {
-			return image, true
-		}
-	}
-	return m.Images.Find(name) // it may be an ID
-}
-
 // ensureImage returns an image that the pod may use, pulling it as the policy says.
 func (w *worker) ensureImage(ctx context.Context, pod *corev1.Pod, fieldPath, name string, policy corev1.PullPolicy) (images.Image, error) {
 	full, err := images.Normalize(name)
 	if err != nil {
 		return images.Image{}, refusal{err, "InspectFailed", "InvalidImageName", name}
 	}
-	image, present := w.findImage(name)
+	image, present := w.Images.Lookup(name)
 	var credentials []images.Credential
 	if !present || !image.Public || policy == corev1.PullAlways {
 		credentials = w.credentials(ctx, pod, full)

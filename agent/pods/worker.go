@@ -131,7 +131,7 @@ func (w *worker) sourcesChanged(known *state) {
 func (w *worker) retryImages() {
 	w.change(func(known *state) {
 		retryNow(known, func(o obstacle) bool {
-			_, arrived := w.findImage(o.image)
+			_, arrived := w.Images.Lookup(o.image)
 			return o.image != "" && arrived
 		})
 	})

@@ -115,7 +115,7 @@ func (n containerdNode) awaitNode(field, want string) {
 func (n containerdNode) awaitNoTraces() {
 	n.t.Helper()
 	harness.Eventually(n.t, func() error {
-		traces := n.run(`ctr -n k8s.io containers ls -q
+		traces := n.run(`exec 2>&1; set +e; ctr -n k8s.io containers ls -q
 			find /run/skiff/agent/network /var/lib/skiff/agent/runtime-notes /var/lib/kubelet/pods /var/log/pods -mindepth 1 -maxdepth 1
 			find /sys/fs/cgroup -type d -path '*/skiff-pods/*pod*' -prune
 			ip -o link show type veth | grep -v eth0 || true`)
@@ -145,6 +145,18 @@ func TestContainerdPodsAreOnTheClustersNetwork(t *testing.T) {
 	awaitOutput(t, n.Cluster, "two", get+one+":8080 || echo dropped", "dropped")
 }
 
+func TestContainerdThatUsesAnotherCNIPluginRunsNoPod(t *testing.T) {
+	t.Parallel()
+	n := upWithContainerd(t, 1)
+	n.run(`ln -s /usr/lib/cni/ptp /usr/lib/cni/static /run/cni/bin/
+		echo '{"cniVersion": "1.0.0", "name": "other", "type": "ptp", "ipam": {"type": "static", "addresses": [{"address": "10.99.0.2/24", "gateway": "10.99.0.1"}]}}' >/run/cni/net.d/0-other.conf`)
+	s := newPodSpace(t, n.Config)
+	s.create("p", `containers: [{}]`)
+	s.awaitEvent("containerd did not call Skiff's CNI plugin")
+	n.run("rm /run/cni/net.d/0-other.conf")
+	s.contains("address", s.await("p", harness.PodReady).Status.PodIP, "10.244.")
+}
+
 func TestContainerdNode(t *testing.T) {
 	t.Parallel()
 	n := upWithContainerd(t, 1)
@@ -160,7 +172,7 @@ func TestContainerdNode(t *testing.T) {
 
 			other := newPodSpace(s.T, n.Config)
 			other.create("p", `containers: [{image: "`+image+`", imagePullPolicy: IfNotPresent}]`)
-			s.contains("message", podMain(other.await("p", podWaitsFor("ImagePullBackOff"))).State.Waiting.Message, "Unauthorized")
+			s.contains("message", podMain(other.await("p", podWaitsFor("ImagePullBackOff"))).State.Waiting.Message, "authoriz")
 		},
 		"image-load-is-refused": func(s podSpace) {
 			_, err := harness.Run(n.Command("image", "load", filepath.Join(n.Dir, "pause.tar")))

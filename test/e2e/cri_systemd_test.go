@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"os/exec"
 	"strings"
 	"testing"
@@ -34,7 +35,10 @@ options.SystemdCgroup = true
 		/root/skiff install master --runtime-endpoint ` + containerdSocket)
 	config := answered(clientcmd.RESTConfigFromKubeConfig([]byte(m.Run("skiff kubeconfig"))))(t)
 	config.QPS = -1
-	runPodCases(t, config, podResourceCases)
+	cases := maps.Clone(podResourceCases)
+	// On cgroup v1, containerd misses the kill if systemd is first to remove the container's group.
+	delete(cases, "out-of-memory")
+	runPodCases(t, config, cases)
 
 	s := newPodSpace(t, config)
 	pod := s.start("p", `containers: [{resources: {requests: {cpu: 10m}, limits: {cpu: 500m, memory: 64Mi}}}]`)
