@@ -2,9 +2,9 @@ package containers
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
-	"os"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 

@@ -101,8 +101,19 @@ func (n containerdNode) killContainerd() {
 	for pid, line := range n.NodeProcesses(podNode) {
 		if strings.HasPrefix(line, "containerd --config") {
 			harness.Check(n.t, syscall.Kill(pid, syscall.SIGKILL))
+			awaitEnd(n.t, pid)
 		}
 	}
+}
+
+func awaitEnd(t *testing.T, pid int) {
+	t.Helper()
+	harness.Eventually(t, func() error {
+		if line, runs := harness.Processes()[pid]; runs {
+			return fmt.Errorf("%s still runs", line)
+		}
+		return nil
+	})
 }
 
 func (n containerdNode) awaitNode(field, want string) {
@@ -150,6 +161,8 @@ func TestContainerdThatUsesAnotherCNIPluginRunsNoPod(t *testing.T) {
 	n := upWithContainerd(t, 1)
 	n.run(`ln -s /usr/lib/cni/ptp /usr/lib/cni/static /run/cni/bin/
 		echo '{"cniVersion": "1.0.0", "name": "other", "type": "ptp", "ipam": {"type": "static", "addresses": [{"address": "10.99.0.2/24", "gateway": "10.99.0.1"}]}}' >/run/cni/net.d/0-other.conf`)
+	n.killContainerd() // or it may not have read the file yet
+	n.startContainerd()
 	s := newPodSpace(t, n.Config)
 	s.create("p", `containers: [{}]`)
 	s.awaitEvent("containerd did not call Skiff's CNI plugin")
@@ -256,12 +269,7 @@ containers: [{args: ["echo run >>/v/%d"], volumeMounts: [{name: v, mountPath: /v
 	agent := n.Daemon(podNode, "agent")
 	s.check(syscall.Kill(n.keeper, syscall.SIGSTOP))
 	s.check(syscall.Kill(agent, syscall.SIGTERM))
-	s.eventually(func() error {
-		if _, runs := harness.Processes()[agent]; runs {
-			return fmt.Errorf("the agent, %d, still runs", agent)
-		}
-		return nil
-	})
+	awaitEnd(t, agent)
 	const program = "/run/skiff-node/skiff agent "
 	s.contains("a change of runtime", n.run("sed /runtime-endpoint/d /run/skiff-node/agent.yaml >/run/other.yaml; ! "+program+"--config /run/other.yaml 2>&1"), "first run skiff agent --stop-pods")
 	s.equal("left after --stop-pods", n.run(program+"--stop-pods; ctr -n k8s.io tasks ls -q; ls /run/cni/net.d"), "")
