@@ -164,7 +164,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 		Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
 	})}
 	a.network, err = network.New(network.Config{
-		Client: client, NodeName: config.NodeName, NodeAddress: config.NodeAddress,
+		Client: client, Events: events, NodeName: config.NodeName, NodeAddress: config.NodeAddress,
 		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.node.NodeChanged,
 	})
 	if err != nil {

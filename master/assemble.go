@@ -13,6 +13,7 @@ import (
 	"skiff/master/bootstrap"
 	"skiff/master/control"
 	"skiff/master/controllers/autoscalers"
+	"skiff/master/controllers/balancers"
 	"skiff/master/controllers/certificates"
 	"skiff/master/controllers/cronjobs"
 	"skiff/master/controllers/daemonsets"
@@ -85,6 +86,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		cronjobs.Start(ctx, h)
 		autoscalers.Start(ctx, h, api.Loopback, aggregator.GroupVersions)
 		endpoints.Start(ctx, h)
+		balancers.Start(ctx, h, balancers.Config{Services: config.runs(LoadBalancer), Ingresses: config.runs(Ingress), APIPort: advertised.Port()})
 		garbage.Start(ctx, h)
 		join.ExpireTokens(ctx, h)
 		policies.Start(ctx, h)

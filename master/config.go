@@ -54,6 +54,9 @@ type Part string
 const (
 	Controllers Part = "controllers"
 	Scheduler   Part = "scheduler"
+	// These two stand in for controllers that a cluster may have of its own.
+	LoadBalancer Part = "loadbalancer"
+	Ingress      Part = "ingress"
 )
 
 func (c *Config) runs(part Part) bool { return !slices.Contains(c.Disable, part) }
@@ -88,8 +91,8 @@ func (c *Config) complete() error {
 		return fmt.Errorf("the Service range %s overlaps the pod range %s", c.ServiceRange, c.PodRange)
 	}
 	for _, part := range c.Disable {
-		if part != Controllers && part != Scheduler {
-			return fmt.Errorf("disable: %q is neither %s nor %s", part, Controllers, Scheduler)
+		if parts := []Part{Controllers, Scheduler, LoadBalancer, Ingress}; !slices.Contains(parts, part) {
+			return fmt.Errorf("disable: %q is not one of %v", part, parts)
 		}
 	}
 	for key := range c.RuntimeConfig {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"sync"
@@ -17,10 +18,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
 
 	"skiff/agent/mirror"
 	"skiff/agent/network/catalog"
 	"skiff/agent/network/clusterdns"
+	"skiff/agent/network/ingress"
 	"skiff/agent/network/servicerules"
 )
 
@@ -32,6 +35,7 @@ const retryPause = time.Second
 // Config is what a Network needs.
 type Config struct {
 	Client      kubernetes.Interface
+	Events      record.EventRecorder
 	NodeName    string
 	NodeAddress netip.Addr
 	// DataDir lasts, and RunDir lasts until a reboot. Each gets a folder "network".
@@ -50,6 +54,7 @@ type Network struct {
 	catalog  *catalog.Catalog
 	leases   *leases
 	policies *policies
+	ingress  *ingress.Server
 
 	receivers receivers
 	alone     sync.Once
@@ -79,6 +84,7 @@ func New(config Config) (*Network, error) {
 		OnChange: func(old, current *discoveryv1.EndpointSlice) { n.catalog.UpdateSlice(old, current); n.wake() },
 	})
 	n.policies = newPolicies(config.Client, dir, n.wake)
+	n.ingress = ingress.New(ingress.Config{Client: config.Client, Events: config.Events, Catalog: n.catalog, Dir: dir, Node: n.Node})
 	return n, nil
 }
 
@@ -111,6 +117,7 @@ func (n *Network) Run(ctx context.Context) error {
 			if !ready {
 				close(n.ready)
 				parts.Go(func() { n.guardRules(ctx) })
+				parts.Go(func() { n.ingress.Run(ctx) })
 				ready = true
 			}
 			if err != nil {
@@ -151,6 +158,9 @@ func (n *Network) nodeChanged(old, current *corev1.Node) {
 		n.wake()
 	}
 	own := func(node *corev1.Node) bool { return node != nil && node.Name == n.config.NodeName }
+	if (own(old) || own(current)) && (old == nil || current == nil || !maps.Equal(old.Labels, current.Labels)) {
+		n.ingress.Wake()
+	}
 	if n.config.OnNodeChange != nil && (own(old) || own(current)) {
 		n.config.OnNodeChange(current)
 	}

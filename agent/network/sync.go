@@ -106,7 +106,7 @@ func (n *Network) takeRange(podRange netip.Prefix) error {
 	if err := links.SetAddress(k.sink, netip.PrefixFrom(gateway, gateway.BitLen())); err != nil {
 		return err
 	}
-	node := servicerules.Node{Name: n.config.NodeName, PodRange: podRange, DNS: netip.AddrPortFrom(gateway, dnsPort)}
+	node := servicerules.Node{Name: n.config.NodeName, Address: n.config.NodeAddress, PodRange: podRange, DNS: netip.AddrPortFrom(gateway, dnsPort)}
 	server := &clusterdns.Server{
 		Catalog:   n.catalog,
 		Serves:    func(client netip.Addr) bool { return podRange.Contains(client) || client == n.config.NodeAddress },

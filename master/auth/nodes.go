@@ -5,11 +5,13 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"skiff/internal/ingressclass"
 	"skiff/internal/pki"
 	"skiff/internal/tunnel"
 	"skiff/master/kinds"
@@ -22,7 +24,7 @@ import (
 var everyNodeMay = []rbacv1.PolicyRule{
 	Rule("get list watch", "core", "services nodes namespaces"),
 	Rule("get list watch", "discovery.k8s.io", "endpointslices"),
-	Rule("get list watch", "networking.k8s.io", "networkpolicies"),
+	Rule("get list watch", "networking.k8s.io", "networkpolicies ingresses ingressclasses"),
 	Rule("get list watch", "storage.k8s.io", "csidrivers"),
 	Rule("get list watch", "node.k8s.io", "runtimeclasses"),
 	Rule("create update patch", "core", "nodes nodes/status"),
@@ -60,7 +62,8 @@ func (a *Authorizer) nodeMay(node string, request authorizer.Attributes) bool {
 		// A watch shows it other nodes' pods only in outline: see [HiddenFrom].
 		return verb == "watch" || reads && selectsNode(request, node) || verb == "get" && (pod == nil || pod.Spec.NodeName == node)
 	case "/secrets/":
-		return reads && usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).Secrets, name) })
+		return reads && (usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).Secrets, name) }) ||
+			a.servesCertificate(node, request.GetNamespace(), name))
 	case "/configmaps/":
 		return reads && usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).ConfigMaps, name) })
 	case "/persistentvolumeclaims/":
@@ -75,6 +78,17 @@ func (a *Authorizer) nodeMay(node string, request authorizer.Attributes) bool {
 		return verb == "create" || name == node
 	}
 	return false
+}
+
+// servesCertificate reports whether an Ingress that the node serves names the Secret, unless that holds something else.
+func (a *Authorizer) servesCertificate(node, namespace, name string) bool {
+	if secret := store.ViewOf(a.Store, kinds.Secrets).Get(namespace, name); namespace == "" || name == "" || secret != nil && secret.Data[corev1.TLSCertKey] == nil && secret.Type != corev1.SecretTypeTLS {
+		return false
+	}
+	own, classes := store.ViewOf(a.Store, kinds.Nodes).Get("", node), store.ViewOf(a.Store, kinds.IngressClasses).List("")
+	return slices.ContainsFunc(store.ViewOf(a.Store, kinds.Ingresses).List(namespace), func(ingress *networkingv1.Ingress) bool {
+		return slices.ContainsFunc(ingress.Spec.TLS, func(entry networkingv1.IngressTLS) bool { return entry.SecretName == name }) && ingressclass.Serves(own, ingress, classes)
+	})
 }
 
 func selectsNode(request authorizer.Attributes, node string) bool {

@@ -24,7 +24,6 @@ const ingressClassAnnotation = "kubernetes.io/ingress.class"
 var Ingresses = declare(Declaration[*ingress]{
 	Traits: Traits{
 		Resource: networkingv1.SchemeGroupVersion.WithResource("ingresses"), Namespaced: true, ShortNames: []string{"ing"},
-		Inert: inert("has no Ingress controller of its own yet; one that you install will act on it"),
 	},
 	NewGeneration: func(i, old *ingress) bool { return !check.Same(&i.Spec, &old.Spec) },
 	Validate: rules(func(root check.At, i *ingress) {

@@ -3,6 +3,7 @@ package catalog
 import (
 	"iter"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -52,6 +53,25 @@ func (e Entry) Endpoints() iter.Seq[Endpoint] {
 			}
 		}
 	}
+}
+
+// Backends returns the ready endpoints among those chosen, or else the draining ones.
+func (e Entry) Backends(port corev1.ServicePort, chosen func(Endpoint) bool) []netip.AddrPort {
+	var found, draining []netip.AddrPort
+	for endpoint := range e.Endpoints() {
+		switch number, serves := endpoint.Port(port); {
+		case !serves || number == 0 || !chosen(endpoint):
+		case endpoint.Ready:
+			found = append(found, netip.AddrPortFrom(endpoint.Address, number))
+		case endpoint.Draining:
+			draining = append(draining, netip.AddrPortFrom(endpoint.Address, number))
+		}
+	}
+	if len(found) == 0 {
+		found = draining
+	}
+	slices.SortFunc(found, netip.AddrPort.Compare)
+	return slices.Compact(found)
 }
 
 // ClusterIP returns the Service's address, if it has one.

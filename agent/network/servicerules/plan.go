@@ -50,6 +50,7 @@ func hasMark(mark int) string { return fmt.Sprintf("-m mark --mark %#x/%#x", mar
 // Node is the machine that a plan is for.
 type Node struct {
 	Name     string
+	Address  netip.Addr
 	PodRange netip.Prefix
 	// DNS is where the agent answers queries.
 	DNS netip.AddrPort

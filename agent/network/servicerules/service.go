@@ -65,8 +65,8 @@ func PlanService(entry catalog.Entry, node Node) *Service {
 	for _, port := range entry.Service.Spec.Ports {
 		if protocol, ok := Protocols[port.Protocol]; ok {
 			planner := portPlanner{Service: plan, service: entry.Service, port: port, protocol: protocol, node: node}
-			planner.everywhere = backends(entry, port, func(catalog.Endpoint) bool { return true })
-			planner.here = backends(entry, port, func(endpoint catalog.Endpoint) bool { return endpoint.Node == node.Name })
+			planner.everywhere = entry.Backends(port, func(catalog.Endpoint) bool { return true })
+			planner.here = entry.Backends(port, func(endpoint catalog.Endpoint) bool { return endpoint.Node == node.Name })
 			isDNS := entry.Service.Namespace == DNSService.Namespace && entry.Service.Name == DNSService.Name && port.Port == 53
 			if isDNS && len(planner.everywhere) == 0 {
 				planner.everywhere, planner.here = []netip.AddrPort{node.DNS}, []netip.AddrPort{node.DNS}
@@ -79,25 +79,6 @@ func PlanService(entry catalog.Entry, node Node) *Service {
 
 // Protocols has the names that iptables gives them.
 var Protocols = map[corev1.Protocol]string{corev1.ProtocolTCP: "tcp", corev1.ProtocolUDP: "udp", corev1.ProtocolSCTP: "sctp"}
-
-// backends returns the ready endpoints among those chosen, or else the draining ones.
-func backends(entry catalog.Entry, port corev1.ServicePort, chosen func(catalog.Endpoint) bool) []netip.AddrPort {
-	var found, draining []netip.AddrPort
-	for endpoint := range entry.Endpoints() {
-		switch number, serves := endpoint.Port(port); {
-		case !serves || number == 0 || !chosen(endpoint):
-		case endpoint.Ready:
-			found = append(found, netip.AddrPortFrom(endpoint.Address, number))
-		case endpoint.Draining:
-			draining = append(draining, netip.AddrPortFrom(endpoint.Address, number))
-		}
-	}
-	if len(found) == 0 {
-		found = draining
-	}
-	slices.SortFunc(found, netip.AddrPort.Compare)
-	return slices.Compact(found)
-}
 
 // portPlanner adds one port to a Service's plan.
 type portPlanner struct {
@@ -138,6 +119,9 @@ func (p *portPlanner) plan() {
 		address, ok := catalog.ParseIPv4(ingress.IP)
 		if ok && spec.Type == corev1.ServiceTypeLoadBalancer && ptr.Deref(ingress.IPMode, "") != corev1.LoadBalancerIPModeProxy {
 			p.route(address, p.port.Port, p.balancerChain(), reachable)
+			if address == p.node.Address { // the machine's public address may be another
+				p.route(netip.Addr{}, p.port.Port, p.balancerChain(), reachable)
+			}
 		}
 	}
 }
