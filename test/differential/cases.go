@@ -173,6 +173,9 @@ func (s *session) changes(m *manifest) (trials []trial) {
 			}
 			mutate(changeSuite, subresource, mutations(s.seed, m.label+subresource, slices.Concat(ofStatus, outer), s.values))
 		default:
+			if subresource == "resize" && find[object](m.object, "spec", "resources") != nil {
+				continue // the reference cannot yet resize a pod that has resources of its own
+			}
 			about := map[string]string{"resize": "ontainers[0].res", "ephemeralcontainers": "ephemeralContainers"}[subresource]
 			own := slices.DeleteFunc(outsideStatus(m.fields), func(s site) bool { return s.missing > 3 || !strings.Contains(s.path.String(), about) })
 			mutate(changeSuite, subresource, mutations(s.seed, m.label+subresource, slices.Concat(own, outer), s.values))
