@@ -38,10 +38,13 @@ func newPod(app, name string) *corev1.Pod {
 }
 
 func (c *cluster) deploy(ctx context.Context, app string, count int32) error {
-	made := template(app)
+	return c.deployTemplate(ctx, template(app), int(count))
+}
+
+func (c *cluster) deployTemplate(ctx context.Context, made corev1.PodTemplateSpec, count int) error {
 	_, err := c.client.AppsV1().Deployments(namespace).Create(ctx, &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: app},
-		Spec:       appsv1.DeploymentSpec{Replicas: &count, Selector: &metav1.LabelSelector{MatchLabels: made.Labels}, Template: made},
+		ObjectMeta: metav1.ObjectMeta{Name: made.Labels["app"]},
+		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(count)), Selector: &metav1.LabelSelector{MatchLabels: made.Labels}, Template: made},
 	}, metav1.CreateOptions{})
 	return err
 }
