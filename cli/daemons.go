@@ -45,7 +45,7 @@ func (d *daemon) start(c *cli.Context, settings []setting) error {
 	}
 	logger := slog.New(units.LogHandler("skiff-"+c.Command.Name, d.level))
 	slog.SetDefault(logger)
-	klog.SetSlogLogger(logger)
+	klog.SetSlogLogger(slog.New(libraryLog{logger.Handler()}))
 	d.service = units.Adopt()
 	return nil
 }

@@ -73,7 +73,7 @@ func addPod(usage corev1.ResourceList, pod *corev1.Pod) {
 		return
 	}
 	usage[corev1.ResourcePods] = count(1)
-	options := resourcehelper.PodResourcesOptions{UseStatusResources: true}
+	options := resourcehelper.PodResourcesOptions{UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true}
 	for name, amount := range resourcehelper.PodRequests(pod, options) {
 		if usage["requests."+name] = amount; !strings.Contains(string(name), "/") {
 			usage[name] = amount

@@ -32,7 +32,7 @@ type hostPort struct {
 
 // newTenant takes the terms from an earlier version of the pod, if there is one: they cannot change.
 func newTenant(pod *corev1.Pod, earlier *tenant) *tenant {
-	t := &tenant{pod: pod, requests: amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}))}
+	t := &tenant{pod: pod, requests: amountsOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true}))}
 	t.requests.pods, t.priority = 1, schedulinghelper.PodPriority(pod)
 	for container := range pods.Containers(&pod.Spec) {
 		for _, port := range container.Ports {
