@@ -234,6 +234,9 @@ func status(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if !cluster.Exists() && !c.IsSet("name") && !c.IsSet("file") && units.Agent.Installed() {
+		return errors.New("skiff up made no cluster from this machine, which is a node; skiff doctor checks it, and skiff get nodes shows the others")
+	}
 	status, err := cluster.Status(c.Context)
 	if err != nil {
 		return err

@@ -129,7 +129,8 @@ func (c *Cluster) load() error {
 		return fmt.Errorf("%s is incomplete, or names another cluster", path)
 	}
 	// The file may have only a count of nodes, whose names and addresses follow from it.
-	if stored, err = stored.over(Spec{}); err == nil {
+	counted := stored.Machines == nil
+	if stored, err = stored.over(Spec{}); err == nil && counted {
 		err = errors.Join(stored.settleMaster(Spec{}), stored.settleAddresses(Spec{}))
 	}
 	if err != nil {
@@ -198,7 +199,7 @@ func (c *Cluster) siblingRanges() ranges.Used {
 func (c *Cluster) describe(spec Spec) provider.Cluster {
 	return provider.Cluster{
 		Context: c.Context(), Owner: fmt.Sprintf("%s at %s", spec.Name, spec.master().Address), Master: spec.master(),
-		NodeRange: spec.NodeRange, PodRange: spec.PodRange, ServiceRange: spec.ServiceRange, APIHost: spec.Extras.APIHost,
+		NodeRange: spec.NodeRange, PodRange: spec.PodRange, ServiceRange: spec.ServiceRange, APIHost: spec.Extras.APIHost, Disable: spec.Extras.Disable,
 	}
 }
 
@@ -216,7 +217,7 @@ func shown(reporter Reporter, title string, work func() error) error {
 
 // eachMachine works on all the machines side by side, and returns the failures by
 // keyOf. Remote machines have a line of progress each.
-func (c *Cluster) eachMachine(reporter Reporter, spec Spec, title string, machines []provider.Machine, work func(provider.Machine) error) map[string]error {
+func eachMachine(reporter Reporter, spec Spec, title string, machines []provider.Machine, work func(provider.Machine) error) map[string]error {
 	var mu sync.Mutex
 	failures := map[string]error{}
 	all := func(step func(int, func() error) error) {

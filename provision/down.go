@@ -82,7 +82,7 @@ func (c *Cluster) stop(ctx context.Context, reporter Reporter, title string, end
 		return nil
 	}
 	cluster := c.describe(c.Spec)
-	failures := c.eachMachine(reporter, c.Spec, title, c.Spec.Machines, func(machine provider.Machine) error { return end(ctx, cluster, machine) })
+	failures := eachMachine(reporter, c.Spec, title, c.Spec.Machines, func(machine provider.Machine) error { return end(ctx, cluster, machine) })
 	if len(failures) > 0 {
 		return allOf(failures)
 	}

@@ -79,6 +79,9 @@ func (b *bringUp) plan(ctx context.Context) (plan []Change) {
 	if had.APIHost != wants.APIHost {
 		add("api-host", fmt.Sprintf("set to %q, and restart the master", wants.APIHost))
 	}
+	if !slices.Equal(had.Disable, wants.Disable) {
+		add("disable", fmt.Sprintf("set to %v", wants.Disable))
+	}
 	if b.addOnsDigest() != digestOf(b.target.AddOns) {
 		add("add-ons", fmt.Sprintf("apply the manifests (%d), and delete the objects that have gone from them", len(b.target.AddOns)))
 	}

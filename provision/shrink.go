@@ -70,7 +70,7 @@ func (b *bringUp) shrink(ctx context.Context) error {
 	if !b.Spec.remote() {
 		title += " " + countNodes(len(leaving))
 	}
-	failures := b.eachMachine(b.reporter, b.Spec, title, leaving, func(machine provider.Machine) error {
+	failures := eachMachine(b.reporter, b.Spec, title, leaving, func(machine provider.Machine) error {
 		return b.removeNode(ctx, client, machine, states[machine.Name] == provider.Ready)
 	})
 	spec := b.Spec

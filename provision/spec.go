@@ -45,6 +45,8 @@ type Extras struct {
 	// Mirrors has URLs for each registry.
 	Mirrors map[string][]string `yaml:"registry-mirrors,omitempty"`
 	AddOns  []string            `yaml:"add-ons,omitempty"`
+	// Disable names built-in add-ons to run without.
+	Disable []string `yaml:"disable,omitempty"`
 	// Binaries has a Linux build of Skiff for each other architecture.
 	Binaries map[string]string `yaml:"binaries,omitempty"`
 	SSH      ssh.Settings      `yaml:"ssh,omitempty"`
@@ -190,6 +192,12 @@ func (s *Spec) settleAddresses(stored Spec) error {
 		taken[machine.Address] = true
 	}
 	names, addresses := map[string]bool{}, map[netip.Addr]string{}
+	// Those that are to go keep theirs until they have.
+	for _, machine := range stored.Machines {
+		if _, stays := s.machine(machine.Name); !stays {
+			addresses[machine.Address] = machine.Name + ", which has to be removed first,"
+		}
+	}
 	next := s.NodeRange.Addr().Next().Next()
 	for i := range s.Machines {
 		machine := &s.Machines[i]

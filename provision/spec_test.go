@@ -101,6 +101,7 @@ service-range: 10.2.0.0/16
 api-host: api.example.com
 registry-mirrors: {docker.io: [https://a.example.com, http://b.example.com:5000/v2]}
 add-ons: [/srv/manifests]
+disable: ingress
 binaries: {arm64: /srv/skiff}
 ssh: {user: me, port: 22, key: /k, jump: "a,me@b:2", config: /c, known-hosts: /h, host-keys: accept-new}
 vagrant: {provider: libvirt, box: b, cpus: 1, memory: 512}
@@ -188,6 +189,7 @@ func TestSettle(t *testing.T) {
 		"ssh cannot make up a machine":         {stored: hosts, asked: "nodes: 3", wanted: "has to list each node"},
 		"the master keeps its address":         {stored: hosts, asked: "machines: [{host: x, address: 10.0.0.9}]", wanted: "is 10.0.0.1 and cannot change"},
 		"an address has one machine":           {asked: strings.Replace(hosts, "0.2", "0.1", 1), wanted: "both have the address"},
+		"a leaving machine keeps its address":  {stored: hosts, asked: "machines: [x, {host: z, name: c, address: 10.0.0.2}]", wanted: "b, which has to be removed first"},
 		"an address is in the node range":      {asked: "machines: [{address: 172.30.0.1}]", wanted: "has no room for c-1"},
 		"the provider cannot change":           {stored: "nodes: 1", asked: hosts, wanted: "provider is local and cannot change"},
 		"Vagrant gets a range of its own":      {asked: "provider: vagrant", wanted: "c-1*@192.168.56.2"},

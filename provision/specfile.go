@@ -67,6 +67,7 @@ func ReadSpec(path string) (Spec, error) {
 		"service-range": yamlfile.Parsed(&spec.ServiceRange, ranges.Parse),
 		"api-host":      yamlfile.Parsed(&extras.APIHost, parseHostName),
 		"add-ons":       yamlfile.Appended(&extras.AddOns, file),
+		"disable":       yamlfile.Appended(&extras.Disable, parseBuiltIn),
 		"registry-mirrors": yamlfile.Pairs(&extras.Mirrors, func(_ string, value *yaml.Node) (urls []string, err error) {
 			err = yamlfile.Appended(&urls, parseMirror)(value)
 			return urls, err
@@ -166,6 +167,13 @@ func parseRole(text string) (master bool, err error) {
 		return false, fmt.Errorf("%q is neither %s nor %s", text, masterRole, nodeRole)
 	}
 	return text == masterRole, nil
+}
+
+func parseBuiltIn(text string) (string, error) {
+	if all := []string{"ingress", "loadbalancer"}; !slices.Contains(all, text) {
+		return "", fmt.Errorf("%q is not one of the built-in add-ons that can be switched off: %s", text, strings.Join(all, ", "))
+	}
+	return text, nil
 }
 
 func parseMirror(text string) (string, error) {

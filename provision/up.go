@@ -92,7 +92,7 @@ func (b *bringUp) once(step provider.Step, work func() error) error {
 
 // each carries on without a remote machine that fails, unless that is the master.
 func (b *bringUp) each(step provider.Step, work func(provider.Machine) error) error {
-	failures := b.eachMachine(b.reporter, b.wanted, b.provider.Title(step, b.wanted.Machines), b.sound(), work)
+	failures := eachMachine(b.reporter, b.wanted, b.provider.Title(step, b.wanted.Machines), b.sound(), work)
 	if !b.wanted.remote() {
 		return firstOf(failures)
 	}

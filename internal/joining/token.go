@@ -14,13 +14,15 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 )
 
 const idLength = 6
 
+// The forms are compiled on first use, and not at each start of the program.
 var (
-	tokenForm = regexp.MustCompile(`^([a-z2-7]{6})\.([a-z2-7]{26})\.([0-9a-f]{64})$`)
-	idForm    = regexp.MustCompile(`^[a-z2-7]{6}$`)
+	tokenForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([a-z2-7]{6})\.([a-z2-7]{26})\.([0-9a-f]{64})$`) })
+	idForm    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z2-7]{6}$`) })
 )
 
 // Token is written ID.SECRET.PIN. Formatting one shows only its ID.
@@ -36,7 +38,7 @@ func NewToken(authority *x509.Certificate) Token {
 
 // ParseToken reads what Reveal wrote. Its error does not repeat the text.
 func ParseToken(text string) (Token, error) {
-	parts := tokenForm.FindStringSubmatch(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")))
+	parts := tokenForm().FindStringSubmatch(strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")))
 	if parts == nil {
 		return Token{}, errors.New("that is not a whole join token, which has the form ID.SECRET.PIN; skiff token create makes one")
 	}
@@ -45,7 +47,7 @@ func ParseToken(text string) (Token, error) {
 
 // ParseID takes a token or its ID.
 func ParseID(text string) (string, error) {
-	if id, _, _ := strings.Cut(text, "."); idForm.MatchString(id) {
+	if id, _, _ := strings.Cut(text, "."); idForm().MatchString(id) {
 		return id, nil
 	}
 	return "", fmt.Errorf("a token's ID is its first %d characters; skiff token list shows them", idLength)

@@ -13,17 +13,20 @@ import (
 // Revise returns the text with these values in it, where an empty one removes its
 // key. Comments stay, and so does each byte if nothing differs.
 func Revise(text []byte, values map[string]string) ([]byte, error) {
-	var document yaml.Node
-	if err := yaml.Unmarshal(text, &document); err != nil {
+	document, err := onlyDocument(text)
+	if err != nil {
 		return nil, err
 	}
-	if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
-		document = yaml.Node{Kind: yaml.DocumentNode, HeadComment: document.HeadComment, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+	var revised bytes.Buffer
+	if document == nil {
+		document = &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+		for line := range bytes.Lines(text) {
+			if bytes.HasPrefix(line, []byte("#")) {
+				fmt.Fprintf(&revised, "%s\n", bytes.TrimSpace(line))
+			}
+		}
 	}
 	root, changed := document.Content[0], false
-	if root.Kind != yaml.MappingNode {
-		return nil, fmt.Errorf("line %d: expected lines of the form key: value", root.Line)
-	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		changed = revise(root, key, values[key]) || changed
 	}
@@ -31,10 +34,9 @@ func Revise(text []byte, values map[string]string) ([]byte, error) {
 		return text, nil
 	}
 	root.Style = 0 // an empty mapping was written as {}
-	var revised bytes.Buffer
 	encoder := yaml.NewEncoder(&revised)
 	encoder.SetIndent(2)
-	err := errors.Join(encoder.Encode(&document), encoder.Close())
+	err = errors.Join(encoder.Encode(document), encoder.Close())
 	return revised.Bytes(), err
 }
 

@@ -41,25 +41,30 @@ func Read(path string, setters Setters) error {
 
 // Parse is Read for text that is at hand.
 func Parse(text []byte, setters Setters) error {
-	decoder, seen := yaml.NewDecoder(bytes.NewReader(text)), false
-	for {
+	document, err := onlyDocument(text)
+	if document == nil {
+		return err
+	}
+	return set(document.Content[0], setters)
+}
+
+// onlyDocument returns the one that is not empty, or nil.
+func onlyDocument(text []byte) (found *yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return nil
+			return found, nil
 		} else if err != nil {
-			return err
+			return nil, err
 		}
 		switch root := document.Content[0]; {
 		case root.ShortTag() == "!!null":
 		case root.Kind != yaml.MappingNode:
-			return fmt.Errorf("line %d: expected lines of the form key: value", root.Line)
-		case seen:
-			return fmt.Errorf("line %d: a second document; the file may have only one", root.Line)
+			return nil, fmt.Errorf("line %d: expected lines of the form key: value", root.Line)
+		case found != nil:
+			return nil, fmt.Errorf("line %d: a second document; the file may have only one", root.Line)
 		default:
-			if err := set(root, setters); err != nil {
-				return err
-			}
-			seen = true
+			found = &document
 		}
 	}
 }

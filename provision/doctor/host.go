@@ -25,16 +25,24 @@ const (
 // rivals own /var/lib/kubelet and the Service rules too.
 var rivals = []units.Unit{"kubelet.service", "k3s.service", "k3s-agent.service", "k0sworker.service", "rke2-server.service", "rke2-agent.service"}
 
+// Rival is the unit of another Kubernetes that runs here, or will after a boot.
+func Rival(ctx context.Context, manager *units.Manager) units.Unit {
+	for _, rival := range rivals {
+		if state, _ := manager.State(ctx, rival); state.Active || state.Enabled {
+			return rival
+		}
+	}
+	return ""
+}
+
 func checkSystemd(ctx context.Context) Finding {
 	manager, err := units.Connect(ctx)
 	if err != nil {
 		return Finding{Severity: Problem, Text: err.Error(), Remedy: "use a machine that systemd runs, or for a cluster on this one: skiff up"}
 	}
 	defer manager.Close()
-	for _, rival := range rivals {
-		if state, _ := manager.State(ctx, rival); state.Active {
-			return Finding{Severity: Problem, Text: fmt.Sprintf("another Kubernetes runs here, as %s", rival), Remedy: "uninstall it, or use another machine"}
-		}
+	if rival := Rival(ctx, manager); rival != "" {
+		return Finding{Severity: Problem, Text: fmt.Sprintf("another Kubernetes runs here, as %s", rival), Remedy: "uninstall it, or use another machine"}
 	}
 	return fine("it runs this machine, and no other Kubernetes does")
 }

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -102,12 +103,15 @@ func Apply(ctx context.Context, wish Wish, reporter Reporter) (changed bool, err
 	if err := i.examine(ctx, reporter); err != nil {
 		return false, err
 	}
-	i.noteBefore()
 	held, err := lock()
 	if err != nil {
 		return false, err
 	}
 	defer func() { _ = held.Close() }()
+	if now, _, _ := readRecord(); !reflect.DeepEqual(now, i.record) {
+		return false, errors.New("another skiff command has changed this machine meanwhile; run this again")
+	}
+	i.noteBefore()
 	if err := i.record.save(); err != nil {
 		return false, err
 	}

@@ -10,11 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"skiff/agent"
 	"skiff/agent/mounts"
 	"skiff/agent/network"
 	"skiff/internal/links"
+	"skiff/provision/doctor"
 	"skiff/provision/provider"
 	"skiff/units"
 )
@@ -130,8 +132,8 @@ func (r *removal) restoreNetwork(context.Context) error {
 		return nil
 	}
 	err := network.Remove()
-	for _, name := range sysctls {
-		if r.record.Sysctls[sysctls[0]] == "0" {
+	if r.record.Sysctls[sysctls[0]] == "0" {
+		for _, name := range sysctls {
 			err = errors.Join(err, links.Sysctl(name, r.record.Sysctls[name]))
 		}
 	}
@@ -173,14 +175,16 @@ func (r *removal) removeUnits(ctx context.Context) error {
 }
 
 // deleteData takes the record last, so that a second run can finish the job.
-func (r *removal) deleteData(context.Context) (err error) {
+func (r *removal) deleteData(ctx context.Context) (err error) {
 	// A data-dir that the operator chose may hold more than Skiff's own.
 	doomed := []string{agent.DefaultDataDir, units.MasterSettings, units.AgentSettings, provider.MirrorsFile}
 	if r.record.Master {
 		doomed = append(doomed, units.MasterDataDir)
 	}
+	// Since Skiff made them, another Kubernetes may have moved in.
+	shared := doctor.Rival(ctx, r.systemd) != ""
 	for _, folder := range r.record.Folders {
-		if filepath.Dir(filepath.Dir(folder)) == "/var" {
+		if strings.HasPrefix(folder, "/var/") && !shared {
 			doomed = append(doomed, folder)
 		}
 	}

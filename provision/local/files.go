@@ -37,6 +37,12 @@ func daemonsOf(machine provider.Machine) []string {
 // Found implements provider.Provider. It works on the master's disk, so that all
 // the machines can then start at once.
 func (p *Provider) Found(_ context.Context, cluster provider.Cluster) (*clientcmdapi.Config, error) {
+	var running map[string]string
+	found, _ := p.readRecord(cluster.Master)
+	if text, err := os.ReadFile(found.inside(runDir + "/master.yaml")); err == nil && found.alive() && yaml.Unmarshal(text, &running) == nil &&
+		running["disable"] != cluster.MasterSettings()["disable"] {
+		return nil, errors.New("a local master takes a change of disable only when its node starts; run skiff down, and then this again")
+	}
 	dir, err := p.path(cluster.Master, masterDataDir)
 	if err == nil {
 		p.authority, err = pki.OpenAuthority(dir)

@@ -36,6 +36,8 @@ type Cluster struct {
 	NodeRange, PodRange, ServiceRange netip.Prefix
 	// APIHost, if set, is a further name of the master.
 	APIHost string
+	// Disable names parts of the master.
+	Disable []string
 	// Mirrors is a registries file, or empty.
 	Mirrors []byte
 	// AddOns are manifests, by a name that starts with AddOnPrefix.
@@ -53,7 +55,7 @@ func (c Cluster) Server() string {
 // MasterSettings are the keys that a cluster decides. An empty one has its default.
 func (c Cluster) MasterSettings() map[string]string {
 	return map[string]string{
-		"advertise-address": c.Master.Address.String(), "extra-hosts": c.APIHost,
+		"advertise-address": c.Master.Address.String(), "extra-hosts": c.APIHost, "disable": strings.Join(c.Disable, ","),
 		"pod-range": c.PodRange.String(), "service-range": c.ServiceRange.String(),
 	}
 }

@@ -9,3 +9,6 @@
 # Manifests, or folders of them, that the master keeps applied.
 # add-ons:
 #   - monitoring.yaml
+
+# Built-in add-ons to do without, as when you bring your own.
+# disable: [ingress, loadbalancer]

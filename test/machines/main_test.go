@@ -67,7 +67,7 @@ func hostState(m *harness.Machine) string {
 		findmnt --raw --noheadings --output TARGET | grep -v -e ^/run/user -e ^/run/credentials | sort
 		sysctl net.ipv4 net.core 2>/dev/null | grep -v -e tcp_fastopen_key
 		find /sys/fs/cgroup -name skiff-pods
-		find /etc /usr/local /run/skiff* 2>/dev/null | grep -v -e '-$' -e ^/etc/skiff -e '\.lock$' | sort
+		find /etc /usr/local /run/skiff* 2>/dev/null | grep -v -e '-$' -e ^/etc/skiff -e ^/etc/salt -e '\.lock$' | sort
 		ls /opt`)
 }
 

@@ -157,6 +157,7 @@ func TestUpFollowsTheFile(t *testing.T) {
 	o.write("extras/greeting.yaml", fmt.Sprintf(greeting, "hello"))
 	o.run(up(`
 add-ons: extras
+disable: [ingress]
 registry-mirrors: {docker.io: "https://mirror.example.com"}
 machines:
 - {host: "{one}", role: master, taints: [busy:PreferNoSchedule]}
@@ -167,6 +168,7 @@ machines:
 	c.skiff("label", "node", "one", "theirs=yes")
 	awaitGreeting(c, "hello")
 	contains(t, c.skiff("get", "nodes", "--show-labels"), "disk=ssd", "node-role.kubernetes.io/db=")
+	contains(t, machines[0].Run("cat /etc/skiff/master.yaml"), "disable: ingress")
 	contains(t, two.Run("cat /etc/skiff/agent.yaml /etc/skiff/mirrors.yaml"), "registries: /etc/skiff/mirrors.yaml", "https://mirror.example.com")
 	if on := c.readyPods("app=movable", 1)[0].Spec.NodeName; on != "db" {
 		t.Fatalf("the pod is on %s", on)
@@ -210,7 +212,7 @@ func TestWaysToLogInAndToFail(t *testing.T) {
 	t.Parallel()
 	network := harness.NewNetwork(t)
 	machines := network.Boot(harness.Prepared, "one", "two", "three")
-	one, two, three := machines[0], machines[1], machines[2]
+	one, three := machines[0], machines[2]
 	o := newOperator(t, network, machines)
 
 	// The master is reached only through two, as root, with a key that only an agent holds.
