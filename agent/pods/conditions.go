@@ -21,7 +21,7 @@ func (s *state) setConditions(status *corev1.PodStatus) {
 	if ready.holds {
 		ready = gatesOpen(s.pod)
 	}
-	s.set(status, corev1.PodReadyToStartContainers, finding{holds: s.sandbox.Ready && (len(s.runs) > 0 || s.obstacles[wholePod].failures == 0)})
+	s.set(status, corev1.PodReadyToStartContainers, finding{holds: s.sandbox.Ready && (len(s.runs) > 0 || s.prepared)})
 	s.set(status, corev1.PodInitialized, s.initialized(status))
 	s.set(status, corev1.PodReady, ready)
 	s.set(status, corev1.ContainersReady, containersReady)

@@ -50,6 +50,7 @@ func (w *worker) beginStart(s *state, starts []start) {
 	w.running.Go(func() {
 		defer cancel()
 		if w.attempt(ctx, wholePod, "", w.preparePod(ctx, pod)) {
+			w.change(func(known *state) { known.prepared = true })
 			for _, next := range starts {
 				if ctx.Err() == nil {
 					w.attempt(ctx, next.Name, next.fieldPath(), w.startContainer(ctx, pod, next))

@@ -48,6 +48,8 @@ type state struct {
 	released bool
 
 	starting bool
+	// prepared says that a start has got past the sandbox and the volumes.
+	prepared bool
 	// launching is the container whose postStart hook has not returned yet.
 	launching string
 	stops     map[string]stop   // by container ID

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -202,16 +203,20 @@ func TestContainerdNode(t *testing.T) {
 				s.awaitEvent("supplementalGroupsPolicy: Strict is not supported by containerd")
 			}
 		},
-		"logs-rotate-and-lose-no-line": func(s podSpace) {
-			pod := s.start("p", `containers: [{args: ["seq -w 300000; AWAIT_FILE; echo last"]}]`)
-			var followed strings.Builder
+		"logs-rotate-and-lose-nothing": func(s podSpace) {
+			pod := s.start("p", `containers: [{args: ["seq -w 300000; AWAIT_FILE; echo last; IDLE"]}]`)
+			path := filepath.Join(s.TempDir(), "followed")
 			follower := n.KubectlCommand("logs", "-f", "-n", s.namespace, "p")
-			follower.Stdout = &followed
-			s.check(follower.Start())
+			followed := answered(os.Create(path))(s.T)
+			follower.Stdout = followed
+			s.check(errors.Join(follower.Start(), followed.Close()))
 			s.awaitText("the log's files", func() string { return n.run("ls /var/log/pods/*_" + string(pod.UID) + "/main") }, "0.log.2")
 			s.release("p")
+			s.awaitText("the end of what was followed", func() string { text := s.readFile(path); return text[max(len(text)-20, 0):] }, "last\n")
+			// containerd ends the line that it is at when it changes files.
+			s.equal("bytes", fmt.Sprint(len(strings.ReplaceAll(s.log("p", corev1.PodLogOptions{}), "\n", ""))), fmt.Sprint(300000*6+len("last")))
+			s.remove("p")
 			s.check(follower.Wait())
-			s.equal("lines", fmt.Sprint(strings.Count(followed.String(), "\n"), strings.HasSuffix(followed.String(), "300000\nlast\n")), "300001 true")
 		},
 		"usage-is-measured": func(s podSpace) {
 			s.start("measured", `containers: [{name: counted}]`)
