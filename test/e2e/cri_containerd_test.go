@@ -21,8 +21,11 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skiff/test/harness"
 )
@@ -226,7 +229,9 @@ func TestContainerdNode(t *testing.T) {
 		},
 		"a-removed-container-counts-as-a-run": func(s podSpace) {
 			id := strings.TrimPrefix(podMain(s.start("p", `{restartPolicy: Never, containers: [{}]}`)).ContainerID, "containerd://")
-			n.run("ctr -n k8s.io tasks rm --force " + id)
+			conn := answered(grpc.NewClient(fmt.Sprintf("unix:///proc/%d/root%s", n.keeper, containerdSocket), grpc.WithTransportCredentials(insecure.NewCredentials())))(s.T)
+			_, err := runtimeapi.NewRuntimeServiceClient(conn).RemoveContainer(s.Context(), &runtimeapi.RemoveContainerRequest{ContainerId: id})
+			s.check(errors.Join(err, conn.Close()))
 			s.equal("phase", string(s.await("p", podEnded).Status.Phase), "Failed")
 		},
 	})
