@@ -116,8 +116,9 @@ containers: [{volumeMounts: [{name: v, mountPath: /v}], readinessProbe: {tcpSock
 		"huge-pages-are-limited-or-refused": func(s podSpace) {
 			const spec = `{nodeName: ` + podNode + `, volumes: [{name: v, emptyDir: {medium: HugePages}}], containers: [{volumeMounts: [{name: v, mountPath: /v}],
 				args: ["stat -fc '%S' /v; fallocate -l 4M /v/a && echo within; fallocate -l 2M /v/b 2>&- || echo beyond"], resources: {limits: {hugepages-2Mi: 4Mi, memory: 64Mi}}}]}`
-			offered := s.node(podNode).Status.Allocatable["hugepages-2Mi"]
-			if s.Log("huge pages on the node:", &offered); offered.Value() >= 6<<20 {
+			pages, _ := strconv.Atoi(strings.TrimSpace(s.readFile("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"))) // absent without support
+			limited := strings.Contains(c.OnNode(podNode, "sh", "-c", "ls /sys/fs/cgroup; cat /sys/fs/cgroup/cgroup.controllers 2>&-; true"), "hugetlb")
+			if s.Log("huge pages:", pages, "with a controller:", limited); pages >= 3 && limited {
 				s.equal("output", s.output("p", spec), "2097152\nwithin\nbeyond\n")
 				return
 			}

@@ -85,7 +85,7 @@ var podProbeCases = podCases{
 	},
 	"failed-probes-restart": func(s podSpace) {
 		for name, probe := range map[string]string{
-			"http":    `livenessProbe: {httpGet: {port: web, path: /missing}`,
+			"http":    `startupProbe: {tcpSocket: {port: web}, periodSeconds: 1, failureThreshold: 90}, livenessProbe: {httpGet: {port: web, path: /missing}, timeoutSeconds: 30`,
 			"tcp":     `livenessProbe: {tcpSocket: {port: 81}`,
 			"grpc":    `livenessProbe: {grpc: {port: 80}`,
 			"slow":    `livenessProbe: {exec: {command: [sleep, "60"]}`,
@@ -120,7 +120,7 @@ var podProbeCases = podCases{
 		} {
 			patients[name] = newPodPatient(s, node, name == "https")
 			s.create(name, fmt.Sprintf(`containers: [{args: ["%s & IDLE"],
-				startupProbe: {%s, periodSeconds: 1, failureThreshold: 90}, livenessProbe: {%[2]s, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}}]`, patients[name].relay, action))
+				startupProbe: {%s, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 90}, livenessProbe: {%[2]s, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}}]`, patients[name].relay, action))
 		}
 		for name, p := range patients {
 			s.await(name, harness.PodReady)
