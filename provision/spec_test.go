@@ -34,6 +34,7 @@ func TestReadSpecAsPeopleSaveIt(t *testing.T) {
 		"empty documents": "---\n# nothing\n---\nname: 007\nnodes: 3\n---\n",
 		"quoted":          "name: '007'\nnodes: \"3\"\nprovider:\n",
 		"JSON":            `{"name": "007", "nodes": 3}`,
+		"UTF-16":          "\xff\xfe" + strings.Join(strings.Split("name: 007\r\nnodes: 3\r\n", ""), "\x00") + "\x00",
 	} {
 		if got, err := readSpecText(t, text); !reflect.DeepEqual(got, wanted) || err != nil {
 			t.Errorf("%s: got %+v, %v", name, got, err)
@@ -52,6 +53,7 @@ func TestReadSpecNamesTheMistake(t *testing.T) {
 		"# nothing":               "no settings",
 		"name:\nnodes: 2":         `"" cannot name a cluster`,
 		"nodes:3":                 "key: value",
+		"ssh:\n\tuser: me":        "not tabs",
 		"name: My Cluster":        "cannot name a cluster",
 		"pod-range: 10.1.2.3/16":  "write 10.1.0.0/16",
 		"pod-range: fd00::/64":    "not an IPv4 range",

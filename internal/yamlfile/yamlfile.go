@@ -54,6 +54,8 @@ func onlyDocument(text []byte) (found *yaml.Node, err error) {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return found, nil
+		} else if err != nil && bytes.Contains(text, []byte("\n\t")) {
+			return nil, fmt.Errorf("%w; indent with spaces, not tabs", err)
 		} else if err != nil {
 			return nil, err
 		}

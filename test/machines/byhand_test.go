@@ -155,6 +155,12 @@ func TestTokensAndNames(t *testing.T) {
 	fails(t, second, "skiff install master", "a node of another master")
 	fails(t, first, line, "this machine is a master")
 
+	// The master's new name needs no new token.
+	second.Run(fmt.Sprintf("echo %s api.example.com >>/etc/hosts", first.Address))
+	fails(t, second, "skiff join api.example.com --token "+token, "skiff install master --extra-hosts api.example.com")
+	first.Run("skiff install master --extra-hosts api.example.com")
+	contains(t, second.Run("skiff join api.example.com && skiff doctor"), "https://api.example.com:6443 knows this machine as second")
+
 	// A wiped machine is a stranger until its Node is deleted.
 	second.Run("skiff uninstall --purge --yes")
 	fails(t, second, line, "skiff delete node second")

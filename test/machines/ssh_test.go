@@ -96,7 +96,8 @@ func TestUpOverSSH(t *testing.T) {
 	}
 	installed, objects := states(t, installedState, machines), versions()
 	contains(t, o.run("skiff up -f cluster.yaml --dry-run"), "would change nothing")
-	o.run("skiff up -f cluster.yaml")
+	// The same holds on a computer that has no record of the cluster.
+	o.run("skiff up -f cluster.yaml; rm -r ~/.local/state/skiff; skiff up -f cluster.yaml")
 	same(t, "after a second up, the installation", installed, states(t, installedState, machines))
 	same(t, "after a second up, the objects", objects, versions())
 
@@ -111,7 +112,12 @@ func TestUpOverSSH(t *testing.T) {
 	o.run("skiff down --name prod")
 	same(t, "after down, the machines", stopped, states(t, hostState, machines))
 	o.fails("skiff status --name prod", "Stopped", "the cluster is stopped")
-	o.run("skiff up --name prod")
+	// An up that is killed while the first node starts is finished by the next.
+	o.run(`skiff up --name prod 2>log & until grep -q 'Install the master' log; do kill -0 $!; sleep 0.05; done; kill -KILL $!`)
+	harness.Eventually(t, func() error {
+		_, err := o.Try(fmt.Sprintf(asOperator, "skiff up --name prod"))
+		return err
+	})
 	c.works(3)
 
 	o.run("skiff down -f cluster.yaml --purge --yes; test ! -e ~/.local/state/skiff/clusters; ! grep prod ~/.kube/config")

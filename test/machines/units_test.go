@@ -121,6 +121,7 @@ func TestPodsStopGracefullyAtShutdown(t *testing.T) {
 	c.apply(fmt.Sprintf(unhurried, witness))
 	c.readyPods("app=unhurried", 2)
 	contains(t, second.Run("systemd-inhibit --list"), "Stopping pods", "delay")
+	contains(t, second.Run("busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager InhibitDelayMaxUSec"), " 90000000")
 
 	second.Run("systemctl reboot")
 	harness.Eventually(t, func() error {
