@@ -130,7 +130,7 @@ func (n containerdNode) awaitNode(field, want string) {
 func (n containerdNode) awaitNoTraces() {
 	n.t.Helper()
 	harness.Eventually(n.t, func() error {
-		traces := n.run(`exec 2>&1; set +e; ctr -n k8s.io containers ls -q
+		traces := n.run(`ctr -n k8s.io containers ls -q; exec 2>&1; set +e
 			find /run/skiff/agent/network /var/lib/skiff/agent/runtime-notes /var/lib/kubelet/pods /var/log/pods -mindepth 1 -maxdepth 1
 			find /sys/fs/cgroup -type d -path '*/skiff-pods/*pod*' -prune
 			ip -o link show type veth | grep -v eth0 || true`)
