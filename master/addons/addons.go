@@ -46,6 +46,8 @@ func (t target) String() string {
 	return t.table.Resource.String() + "/" + store.Path(t.namespace, t.name)
 }
 
+func (t target) anywhere() target { return target{table: t.table, name: t.name} }
+
 type keeper struct {
 	dir    string
 	actor  registry.Actor
@@ -145,11 +147,11 @@ func (k *keeper) sync(ctx context.Context, _ struct{}) (time.Duration, error) {
 	}
 	faults := maps.Clone(k.contents.faults)
 	work, complete := k.resolve(faults)
-	k.applyAll(ctx, work, faults)
+	failed := k.applyAll(ctx, work, faults)
 	var pruneIn time.Duration
 	// A file that cannot be read may hold any object, and a folder that is absent may only be unmounted.
 	if complete && len(k.contents.faults) == 0 && !k.contents.absent {
-		pruneIn = k.prune(ctx, faults)
+		pruneIn = k.prune(ctx, failed, faults)
 	} else {
 		clear(k.unwanted)
 	}

@@ -1,6 +1,7 @@
 package addons
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -20,9 +21,12 @@ import (
 // object itself, so that a copy, or a dependent that inherits it, is not taken for one.
 const mark = "skiff.io/addon"
 
+// isMade believes only a mark that an add-on wrote. Applying a saved copy, or undoing a rollout, brings back an old one.
 func isMade(at target, obj kinds.Object) bool {
 	value := obj.GetAnnotations()[mark]
-	return value != "" && value == at.String()
+	return value != "" && value == at.String() && slices.ContainsFunc(obj.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == manager && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:`+mark+`"`))
+	})
 }
 
 // job is a manifest whose kind is served.
@@ -77,12 +81,37 @@ func (k *keeper) resolve(faults map[string]error) (work []job, complete bool) {
 	return work, complete
 }
 
-func (k *keeper) applyAll(ctx context.Context, work []job, faults map[string]error) {
+// applyAll returns the targets that failed, without their namespaces.
+func (k *keeper) applyAll(ctx context.Context, work []job, faults map[string]error) map[target]bool {
+	failed := map[target]bool{}
 	for _, j := range work {
 		if err := k.apply(ctx, j); err != nil {
 			addFault(faults, j.file, fmt.Errorf("%s: %w", j.at, err))
+			failed[j.at.anywhere()] = true
 		}
 	}
+	return failed
+}
+
+// intent is the manifest as it is to be applied. Made says whether the object is the add-on's to delete, unless the manifest says otherwise.
+func (j job) intent(made bool) ([]byte, error) {
+	intent := j.DeepCopy()
+	intent.SetNamespace(j.at.namespace)
+	if j.resource.Kind == kinds.ClusterRoles.Kind && intent.Object["aggregationRule"] != nil {
+		delete(intent.Object, "rules") // manifests give an empty list, and the master's controller fills it
+	}
+	if intent.GetAnnotations()[mark] == j.at.String() { // saved from a cluster
+		unstructured.RemoveNestedField(intent.Object, "metadata", "annotations", mark)
+	}
+	if _, own := intent.GetAnnotations()[mark]; made && !own {
+		if given, _, _ := unstructured.NestedFieldNoCopy(intent.Object, "metadata", "annotations"); given == nil {
+			unstructured.RemoveNestedField(intent.Object, "metadata", "annotations") // a key with no value
+		}
+		if err := unstructured.SetNestedField(intent.Object, j.at.String(), "metadata", "annotations", mark); err != nil {
+			return nil, err
+		}
+	}
+	return intent.MarshalJSON()
 }
 
 func (k *keeper) apply(ctx context.Context, j job) error {
@@ -94,19 +123,9 @@ func (k *keeper) apply(ctx context.Context, j job) error {
 	if untouched && last.from == j.Unstructured || entry != nil && entry.Object.GetDeletionTimestamp() != nil {
 		return nil
 	}
-	intent := j.DeepCopy()
-	intent.SetNamespace(j.at.namespace)
-	// What was there before the add-on is not the add-on's to delete, and neither is what the manifest marks itself.
+	// What was there before the add-on is not the add-on's to delete.
 	made := entry == nil || isMade(j.at, entry.Object) || entry.Object.GetUID() == last.made
-	if _, own := intent.GetAnnotations()[mark]; made && !own {
-		if given, _, _ := unstructured.NestedFieldNoCopy(intent.Object, "metadata", "annotations"); given == nil {
-			unstructured.RemoveNestedField(intent.Object, "metadata", "annotations") // a key with no value
-		}
-		if err := unstructured.SetNestedField(intent.Object, j.at.String(), "metadata", "annotations", mark); err != nil {
-			return err
-		}
-	}
-	data, err := intent.MarshalJSON()
+	data, err := j.intent(made)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package addons
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	strict "gopkg.in/yaml.v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -81,22 +83,49 @@ func readFile(name string) ([]*unstructured.Unstructured, error) {
 	case info.Size() > largestFile:
 		return nil, fmt.Errorf("it is larger than %d MiB, the limit for one file", largestFile>>20)
 	}
-	file, err := os.Open(name)
+	text, err := os.ReadFile(name)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
-	return decode(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	return decode(text)
 }
 
-func decode(text io.Reader) (objects []*unstructured.Unstructured, err error) {
-	documents := yaml.NewYAMLOrJSONDecoder(text, 4096)
-	for number := 1; ; number++ {
+// checkNoneLost reads YAML again. The decoder of Kubernetes silently drops a document
+// whose separator is missing or odd, and its object would then be pruned.
+func checkNoneLost(text []byte, decoded int) error {
+	if yaml.IsJSONBuffer(text) {
+		return nil
+	}
+	for documents := strict.NewDecoder(bytes.NewReader(text)); ; {
+		var fields map[string]strict.Node
+		switch err := documents.Decode(&fields); {
+		case errors.Is(err, io.EOF) && decoded >= 0:
+			return nil
+		case errors.Is(err, io.EOF):
+			return errors.New("it needs a line of just ---, ended by LF or CRLF, between its documents")
+		case err != nil:
+			return fmt.Errorf("is a line of --- missing? %w", err)
+		case len(fields) > 0:
+			decoded--
+		}
+	}
+}
+
+func decode(text []byte) (objects []*unstructured.Unstructured, err error) {
+	documents := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
+	for number, decoded := 1, 0; ; number++ {
 		var document runtime.RawExtension
 		if err = documents.Decode(&document); errors.Is(err, io.EOF) {
+			if err = checkNoneLost(text, decoded); err != nil {
+				return nil, err
+			}
 			return objects, nil
 		}
 		if err == nil && len(document.Raw) > 0 {
+			decoded++
 			obj := &unstructured.Unstructured{}
 			if json.Unmarshal(document.Raw, &obj.Object) != nil {
 				err = errors.New("it is not an object")

@@ -19,11 +19,11 @@ import (
 // prunePatience outlasts an editor's save, and the move of a manifest from one file to another.
 const prunePatience = 3 * time.Second
 
-// prune returns when there is more to delete.
-func (k *keeper) prune(ctx context.Context, faults map[string]error) (recheckIn time.Duration) {
+// prune returns when there is more to delete. It spares the namesakes of what failed, whose namespace may be misspelt.
+func (k *keeper) prune(ctx context.Context, failed map[target]bool, faults map[string]error) (recheckIn time.Duration) {
 	k.mu.Lock()
 	spare := maps.Clone(k.made)
-	maps.DeleteFunc(spare, func(at target, _ bool) bool { return k.wanted[at] })
+	maps.DeleteFunc(spare, func(at target, _ bool) bool { return k.wanted[at] || failed[at.anywhere()] })
 	k.holding = len(spare) > 0
 	k.mu.Unlock()
 	maps.DeleteFunc(k.unwanted, func(at target, _ time.Time) bool { return !spare[at] })

@@ -3,6 +3,7 @@
 package api
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -86,11 +87,7 @@ func TestFaultyAddonPrunesNothing(t *testing.T) {
 	}
 	s.writeAddon("a.yaml", "key: [")
 	// Another master's clock stands in for this one's: it prunes after the same wait.
-	clock := launch(t, master.Config{DataDir: t.TempDir()})
-	clock.writeAddon("a.yaml", setting("a", "one"))
-	clock.await(configMaps+"/a", "data.value", "one")
-	clock.writeAddon("a.yaml")
-	clock.awaitGone(configMaps + "/a")
+	launch(t, master.Config{DataDir: t.TempDir()}).awaitPruning()
 	s.get(configMaps+"/a").is(http.StatusOK).has("metadata.uid", made)
 	s.writeAddon("a.yaml")
 	s.awaitGone(configMaps + "/a")
@@ -122,4 +119,67 @@ func TestPruningSparesWhatHoldsData(t *testing.T) {
 	s.awaitGone(definitions + "/things.example.com")
 	s.get(claims+"/data").is(http.StatusOK).has("metadata.deletionTimestamp", "")
 	s.get(configMaps + "/kept").is(http.StatusOK)
+}
+
+// awaitPruning waits until the add-ons have pruned an object whose manifest went after everything that the test has done.
+func (s *server) awaitPruning() {
+	s.t.Helper()
+	s.writeAddon("clock.yaml", setting("clock", "one"))
+	s.await(configMaps+"/clock", "data.value", "one")
+	s.writeAddon("clock.yaml")
+	s.awaitGone(configMaps + "/clock")
+}
+
+func TestMarkThatOthersWroteLetsNothingBePruned(t *testing.T) {
+	s := start(t)
+	const marked = "metadata: {name: %s, annotations: {skiff.io/addon: configmaps/default/%[1]s}}"
+	s.create(configMaps, fmt.Sprintf(marked, "restored"))
+	s.create(configMaps, named("earlier"))
+	s.writeAddon("a.yaml", core("ConfigMap", fmt.Sprintf(marked, "earlier")), "apiVersion: apps/v1\nkind: Deployment\n"+workload("a", 1, ""))
+	s.awaitCount(replicaSets, 1)
+	// Undoing copies the annotations of the first ReplicaSet back.
+	s.writeAddon("a.yaml", "apiVersion: apps/v1\nkind: Deployment\n"+strings.NewReplacer("name: a}", "name: a, annotations: {skiff.io/addon: keep}}", "a:1", "a:2").Replace(workload("a", 1, "")))
+	s.awaitCount(replicaSets, 2)
+	s.writeAddon("a.yaml", setting("other", "one"))
+	s.await(configMaps+"/other", "data.value", "one")
+	s.kubectl("", "rollout", "undo", "deployment/a")
+	s.awaitPruning()
+	s.awaitPruning()
+	for _, path := range []string{configMaps + "/restored", configMaps + "/earlier", deployments + "/a"} {
+		s.get(path).is(http.StatusOK)
+	}
+}
+
+func TestSlipInAManifestDeletesNothing(t *testing.T) {
+	a, b := setting("a", "one"), setting("b", "one")
+	for name, test := range map[string]struct{ text, fault string }{
+		"no separator":       {a + "\n" + b, "already defined"},
+		"bare returns":       {strings.ReplaceAll(b+"\n---\n"+a, "\n", "\r"), "between its documents"},
+		"misspelt namespace": {strings.Replace(a, "name: a", "name: a, namespace: defualt", 1), "defualt"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t)
+			s.writeAddon("a.yaml", a)
+			made := s.await(configMaps+"/a", "data.value", "one").at("metadata.uid")
+			s.writeAddon("a.yaml", test.text)
+			s.awaitEvent("kube-system", "AddonFailed", test.fault)
+			launch(t, master.Config{DataDir: t.TempDir()}).awaitPruning()
+			s.get(configMaps+"/a").is(http.StatusOK).has("metadata.uid", made)
+		})
+	}
+}
+
+func TestAddonLeavesAnAggregatedRolesRulesAlone(t *testing.T) {
+	s := start(t)
+	const role = "apiVersion: rbac.authorization.k8s.io/v1\nkind: ClusterRole\n"
+	s.writeAddon("a.yaml",
+		role+named("whole")+"aggregationRule: {clusterRoleSelectors: [{matchLabels: {part: of-whole}}]}\nrules: []",
+		role+labelled("part", "part: of-whole")+`rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]`,
+	)
+	gathered := s.await(rbac+"/clusterroles/whole", "rules[*].resources[*]", "pods").version()
+	s.awaitPruning()
+	s.get(rbac+"/clusterroles/whole").has("rules[*].resources[*]", "pods", "metadata.resourceVersion", gathered)
+	s.writeAddon("a.yaml", role+named("whole")+"aggregationRule: {clusterRoleSelectors: [{matchLabels: {part: of-whole}}]}")
+	s.awaitGone(rbac + "/clusterroles/part")
+	s.await(rbac+"/clusterroles/whole", "rules[*].resources[*]", "")
 }
