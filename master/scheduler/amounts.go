@@ -11,8 +11,14 @@ type amounts struct {
 	others            map[corev1.ResourceName]int64
 }
 
+// vast stands for any larger quantity, which would overflow and then fit anywhere.
+const vast = 1 << 50
+
 func amountsOf(list corev1.ResourceList) (a amounts) {
 	for name, quantity := range list {
+		if quantity.CmpInt64(vast) > 0 {
+			quantity = *resource.NewQuantity(vast, resource.BinarySI)
+		}
 		switch name {
 		case corev1.ResourceCPU:
 			a.cpu = quantity.MilliValue()

@@ -57,6 +57,7 @@ func TestPlacement(t *testing.T) {
 		"requests":             {"containers: [{resources: {requests: {cpu: 3}}}]", "", "a b c", "3 Insufficient cpu"},
 		"init requests":        {"initContainers: [{resources: {requests: {memory: 5Gi}}}]", "", "", "3 Insufficient memory"},
 		"other resource":       {"containers: [{resources: {requests: {example.com/card: 1}}}]", "", "", "3 Insufficient example.com/card"},
+		"more than 64 bits":    {"containers: [{resources: {requests: {cpu: 10P, memory: 10E}}}]", "", "", "3 Insufficient cpu, 3 Insufficient memory"},
 		"pod count":            {"nodeSelector: {zone: east}", "", "c c c", "1 Too many pods, 2 node(s) didn't match Pod's node affinity/selector"},
 		"host port":            {"containers: [{ports: [{hostPort: 80}]}]", "", "a b c", "3 node(s) didn't have free ports"},
 		"claim":                {"volumes: [{persistentVolumeClaim: {claimName: absent}}]", "", "", "no absent"},

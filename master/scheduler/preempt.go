@@ -32,16 +32,20 @@ func (a clearance) compare(b clearance) int {
 		b.victims[0].pod.CreationTimestamp.Compare(a.victims[0].pod.CreationTimestamp.Time))
 }
 
+func (s *search) mayPreempt() bool {
+	outranksSome := false
+	for priority := range s.cluster.priorities {
+		outranksSome = outranksSome || priority < s.priority
+	}
+	return outranksSome && ptr.Deref(s.pod.Spec.PreemptionPolicy, "") != corev1.PreemptNever && s.claimProblem == ""
+}
+
 // preempt returns the least harmful clearance for a pod that fits nowhere. Its
 // host is nil if there is none. Pods that are leaving anyway cost nothing, so a
 // pod that waits for its victims finds the same node again and takes no more.
 func (s *search) preempt(nominated string) (best clearance) {
 	c := s.cluster
-	outranksSome := false
-	for priority := range c.priorities {
-		outranksSome = outranksSome || priority < s.priority
-	}
-	if !outranksSome || ptr.Deref(s.pod.Spec.PreemptionPolicy, "") == corev1.PreemptNever || s.claimProblem != "" {
+	if !s.mayPreempt() {
 		return best
 	}
 	if h := c.byName[nominated]; h != nil && h.node != nil {

@@ -97,6 +97,9 @@ func (s *scheduler) next(ctx context.Context) (write func(), found bool) {
 		return func() { s.settle(c, reserved, s.bind(ctx, reserved.pod, chosen.name)) }, true
 	}
 	said := explanation{whyNot: look.whyNot()}
+	if room.host == nil && look.mayPreempt() {
+		causes |= otherPods // a full node may be worth clearing once they have come
+	}
 	s.queue.park(c, causes, look.counted())
 	// A pod that preempts holds its place, or lesser ones would take it as the victims leave.
 	if room.host != nil {

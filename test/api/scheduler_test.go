@@ -202,3 +202,15 @@ func TestSchedulerSettings(t *testing.T) {
 	s.remove(own + "/skiff-scheduler")
 	placesOn("a a")
 }
+
+func TestPodPreemptsOnceItsCompanyHasCome(t *testing.T) {
+	s := start(t)
+	s.addNode("a", "")
+	s.create(priorities, named("high")+"value: 100")
+	s.create(pods, named("low")+podSpec("nodeName: a", fmt.Sprintf(cpus, 4)))
+	const nearDB = "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]}}"
+	s.create(pods, named("high")+podSpec("priorityClassName: high, "+nearDB, fmt.Sprintf(cpus, 4)))
+	s.await(pods+"/high", "status.conditions[0].reason", "Unschedulable").has("status.nominatedNodeName", "")
+	s.create(pods, labelled("db", "app: db")+podSpec("priorityClassName: high", ""))
+	s.await(pods, leaving, "low")
+}
