@@ -129,6 +129,9 @@ func TestJobAdoptsAndReleases(t *testing.T) {
 	pod := pods + "/" + s.awaitCount(pods, 2)[0]
 	s.patch(pod, `{"metadata":{"ownerReferences":null}}`)
 	s.await(pod, "metadata.ownerReferences[0].name", "a")
+	// Without its finalizer its end would not be counted.
+	s.patch(pod, `{"metadata":{"ownerReferences":null,"finalizers":null}}`)
+	s.await(pod, "metadata.finalizers[*]", "batch.kubernetes.io/job-tracking")
 	s.patch(pod, `{"metadata":{"labels":null}}`)
 	s.await(pod, "metadata.ownerReferences", "")
 	s.await(pod, "metadata.finalizers", "")
@@ -206,5 +209,18 @@ func TestCronJobConcurrency(t *testing.T) {
 		}
 		s.await(path, "status.active[*].name", strings.Join(want, " "))
 		s.get(jobs+"?labelSelector=of="+name).has("items[*].metadata.name", strings.Join(want, " "))
+	}
+}
+
+func TestCronJobNeitherReplacesNorWaitsForAJobStartedByHand(t *testing.T) {
+	s := start(t)
+	due := time.Now().UTC().Add(-12 * time.Hour).Truncate(time.Hour)
+	for _, policy := range []string{"Replace", "Forbid"} {
+		name := strings.ToLower(policy)
+		s.create(cronJobs, named(name)+fmt.Sprintf(`spec: {schedule: "0 %d * * *", timeZone: Etc/UTC, concurrencyPolicy: %s, jobTemplate: {%s}}`, due.Hour(), policy, jobSpec("")))
+		s.kubectl("", "create", "job", name+"-by-hand", "--from=cronjob/"+name)
+		s.patch(cronJobs+"/"+name+"/status", `{"status":{"lastScheduleTime":"2020-01-01T00:00:00Z"}}`)
+		s.await(cronJobs+"/"+name, "status.active[*].name", fmt.Sprint(name, "-", due.Unix()/60))
+		s.get(jobs + "/" + name + "-by-hand").is(http.StatusOK)
 	}
 }

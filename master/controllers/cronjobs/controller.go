@@ -78,7 +78,7 @@ func (c controller) sync(ctx context.Context, key control.Key) (time.Duration, e
 	}
 	status.Active = nil
 	for _, job := range slices.SortedFunc(slices.Values(c.jobsOf(cronJob)), func(a, b *batchv1.Job) int { return cmp.Compare(a.Name, b.Name) }) {
-		if running(job) {
+		if active(job) {
 			status.Active = append(status.Active, corev1.ObjectReference{APIVersion: "batch/v1", Kind: "Job", Namespace: job.Namespace, Name: job.Name, UID: job.UID})
 		}
 	}

@@ -27,6 +27,11 @@ type step struct {
 
 func running(job *batchv1.Job) bool { return !jobspec.IsFinished(&job.Status) }
 
+// active leaves out Jobs that were started by hand, which no concurrency policy counts or replaces.
+func active(job *batchv1.Job) bool {
+	return running(job) && job.Annotations[batchv1.CronJobScheduledTimestampAnnotation] != ""
+}
+
 func plan(c *batchv1.CronJob, jobs []*batchv1.Job, now time.Time) (next step, err error) {
 	next.remove = slices.Concat(surplus(jobs, batchv1.JobComplete, c.Spec.SuccessfulJobsHistoryLimit), surplus(jobs, batchv1.JobFailed, c.Spec.FailedJobsHistoryLimit))
 	if ptr.Deref(c.Spec.Suspend, false) {
@@ -44,15 +49,15 @@ func plan(c *batchv1.CronJob, jobs []*batchv1.Job, now time.Time) (next step, er
 	if !upcoming.IsZero() {
 		next.recheckIn = upcoming.Sub(now)
 	}
-	active := slices.DeleteFunc(slices.Clone(jobs), func(job *batchv1.Job) bool { return !running(job) || job.Name == jobName(c, due) })
+	earlier := slices.DeleteFunc(slices.Clone(jobs), func(job *batchv1.Job) bool { return !active(job) || job.Name == jobName(c, due) })
 	switch {
 	case due.IsZero():
 	case int64(now.Sub(due).Seconds()) > ptr.Deref(c.Spec.StartingDeadlineSeconds, math.MaxInt64):
 		next.missed = due
-	case c.Spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && len(active) > 0:
+	case c.Spec.ConcurrencyPolicy == batchv1.ForbidConcurrent && len(earlier) > 0:
 		next.blocked = due
 	case c.Spec.ConcurrencyPolicy == batchv1.ReplaceConcurrent:
-		next.due, next.remove = due, append(next.remove, active...)
+		next.due, next.remove = due, append(next.remove, earlier...)
 	default:
 		next.due = due
 	}

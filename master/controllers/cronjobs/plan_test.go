@@ -17,6 +17,7 @@ func TestPlan(t *testing.T) {
 		}
 		return moment.UTC().Format("15:04")
 	}
+	scheduled := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{batchv1.CronJobScheduledTimestampAnnotation: "earlier"}}}
 	for name, test := range map[string]struct {
 		spec batchv1.CronJobSpec
 		idle time.Duration
@@ -36,7 +37,7 @@ func TestPlan(t *testing.T) {
 		if test.spec.TimeZone == nil {
 			test.spec.TimeZone = new("UTC")
 		}
-		next, err := plan(&batchv1.CronJob{Spec: test.spec, Status: batchv1.CronJobStatus{LastScheduleTime: new(metav1.NewTime(now.Add(-test.idle)))}}, []*batchv1.Job{{}}, now)
+		next, err := plan(&batchv1.CronJob{Spec: test.spec, Status: batchv1.CronJobStatus{LastScheduleTime: new(metav1.NewTime(now.Add(-test.idle)))}}, []*batchv1.Job{scheduled, {}}, now)
 		if got := fmt.Sprintf("%s %s %s %d %s", clock(next.due), clock(next.missed), clock(next.blocked), len(next.remove), next.recheckIn); err != nil || got != test.want {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, test.want)
 		}

@@ -77,6 +77,12 @@ func (c controller) releaseStray(ctx context.Context, key control.Key) (time.Dur
 	return 0, nil
 }
 
+func track(pod *corev1.Pod) {
+	if !tracked(pod) {
+		pod.Finalizers = append(pod.Finalizers, batchv1.JobTrackingFinalizer)
+	}
+}
+
 func (c controller) release(ctx context.Context, pod *corev1.Pod) error {
 	_, err := c.Pods.Edit(ctx, pod, func(pod *corev1.Pod) {
 		pod.Finalizers = slices.DeleteFunc(pod.Finalizers, func(name string) bool { return name == batchv1.JobTrackingFinalizer })
@@ -109,6 +115,12 @@ func (c controller) sync(ctx context.Context, key control.Key) (time.Duration, e
 	if err := control.Each(slices.Concat(next.release, next.dismiss), func(pod *corev1.Pod) error { return c.release(ctx, pod) }); err != nil {
 		return 0, err
 	}
+	if err := control.Each(next.track, func(pod *corev1.Pod) error {
+		_, err := c.Pods.Edit(ctx, pod, track)
+		return err
+	}); err != nil {
+		return 0, err
+	}
 	var fresh []*corev1.Pod
 	for _, born := range next.create {
 		fresh = append(fresh, c.newPod(job, born))
@@ -132,9 +144,7 @@ func (c controller) announce(job *batchv1.Job, status *batchv1.JobStatus) {
 
 func (c controller) newPod(job *batchv1.Job, born birth) *corev1.Pod {
 	pod := c.NewPod(job, &job.Spec.Template)
-	if !tracked(pod) {
-		pod.Finalizers = append(pod.Finalizers, batchv1.JobTrackingFinalizer)
-	}
+	track(pod)
 	if !jobspec.IsIndexed(&job.Spec) {
 		return pod
 	}

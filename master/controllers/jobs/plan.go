@@ -24,6 +24,8 @@ type step struct {
 	status batchv1.JobStatus
 	// release loses its finalizer. So does dismiss, which is then deleted without counting as a failure.
 	release, dismiss []*corev1.Pod
+	// track gets a finalizer, which an adopted pod lacks.
+	track []*corev1.Pod
 	// abort is deleted, and counts.
 	abort     []*corev1.Pod
 	create    []birth
@@ -87,6 +89,7 @@ func (t *tally) staff(active []*corev1.Pod, next *step) {
 			useful, busy[index] = append(useful, pod), true
 		}
 	}
+	next.track = slices.DeleteFunc(slices.Clone(useful), tracked)
 	missing := wanted - len(useful)
 	for _, pod := range t.pods {
 		// A success that this sync had no room to record is no reason for another pod.
