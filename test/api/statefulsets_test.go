@@ -132,3 +132,18 @@ func TestDaemonSetRollsAndRollsBackWithoutNeedlessRestarts(t *testing.T) {
 	s.runUntil(daemonSets+"/d", "status.updatedNumberScheduled", "3")
 	s.awaitCount(revisions, 2)
 }
+
+func TestStatefulSetMakesAWaitingPodsClaimAgain(t *testing.T) {
+	s := start(t)
+	s.create(statefulSets, workload("db", 1, claimPerPod))
+	s.await(statefulSets+"/db", "status.replicas", "1")
+	first := s.await(claims+"/data-db-0", "metadata.name", "data-db-0").at("metadata.uid")
+	s.remove(claims + "/data-db-0")
+	s.awaitAnswer(http.StatusOK, "", func() reply {
+		claim := s.get(claims + "/data-db-0")
+		if claim.at("metadata.uid") == first {
+			claim.code = 0
+		}
+		return claim
+	})
+}

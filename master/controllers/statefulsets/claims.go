@@ -2,6 +2,7 @@ package statefulsets
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skiff/master/kinds"
+	"skiff/master/pods"
 )
 
 func claimName(template *corev1.PersistentVolumeClaim, pod string) string {
@@ -35,15 +37,35 @@ func (c controller) provideClaims(ctx context.Context, set *appsv1.StatefulSet, 
 			}
 			continue
 		}
-		claim := template.DeepCopy()
-		claim.Namespace, claim.Name, claim.Labels = set.Namespace, name, labels.Merge(claim.Labels, set.Spec.Selector.MatchLabels)
-		claim.OwnerReferences = withOwner(claim.OwnerReferences, set, pod.Name, nil)
-		if _, err := c.claims.Create(ctx, claim); err != nil {
-			return fmt.Errorf("create claim %s: %w", name, err)
+		if err := c.createClaim(ctx, set, template, pod.Name); err != nil {
+			return err
 		}
 	}
 	pod.Spec.Volumes = append(volumes, pod.Spec.Volumes...)
 	return nil
+}
+
+func (c controller) createClaim(ctx context.Context, set *appsv1.StatefulSet, template *corev1.PersistentVolumeClaim, pod string) error {
+	claim, name := template.DeepCopy(), claimName(template, pod)
+	claim.Namespace, claim.Name, claim.Labels = set.Namespace, name, labels.Merge(claim.Labels, set.Spec.Selector.MatchLabels)
+	claim.OwnerReferences = withOwner(claim.OwnerReferences, set, pod, nil)
+	if _, err := c.claims.Create(ctx, claim); err != nil {
+		return fmt.Errorf("create claim %s: %w", name, err)
+	}
+	return nil
+}
+
+// restoreClaims makes again the claims that were deleted while their pods waited for a node.
+func (c controller) restoreClaims(ctx context.Context, s state) (err error) {
+	for ordinal, pod := range s.pods {
+		for i := range s.Spec.VolumeClaimTemplates {
+			template := &s.Spec.VolumeClaimTemplates[i]
+			if s.wanted(ordinal) && pods.Active(pod) && pod.Spec.NodeName == "" && c.claims.Absent(s.Namespace, claimName(template, pod.Name)) {
+				err = errors.Join(err, c.createClaim(ctx, s.StatefulSet, template, pod.Name))
+			}
+		}
+	}
+	return err
 }
 
 // withOwner applies the retention policy: a claim is collected with whatever

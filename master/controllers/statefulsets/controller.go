@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -31,6 +32,16 @@ func Start(ctx context.Context, h *control.Host) {
 	})
 	c := controller{w, registry.WriterOf(w.Actor, kinds.PersistentVolumeClaims)}
 	c.Run(ctx, c.sync)
+	c.claims.OnChange(ctx, func(old, claim *corev1.PersistentVolumeClaim) {
+		if claim != nil {
+			return
+		}
+		for _, set := range c.Owners.List(old.Namespace) {
+			if strings.Contains(old.Name, "-"+set.Name+"-") {
+				c.Loop.Add(control.KeyOf(set, set))
+			}
+		}
+	})
 }
 
 func (c controller) sync(ctx context.Context, key control.Key) (time.Duration, error) {
@@ -80,7 +91,7 @@ func (c controller) advance(ctx context.Context, s state, byName map[string]*app
 	}
 	create, remove := s.plan()
 	var fresh []*corev1.Pod
-	var held error
+	held := c.restoreClaims(ctx, s)
 	for _, ordinal := range create {
 		pod, err := c.newPod(s, ordinal, byName[s.revisionFor(ordinal)])
 		if err == nil {
