@@ -99,3 +99,14 @@ func TestTaintsEvict(t *testing.T) {
 	s.patch(nodes+"/b/status", `{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)
 	s.await(nodes, "items[*].spec.taints[*].effect", "NoSchedule NoSchedule")
 }
+
+func TestBudgetSaysWhyItAllowsNothing(t *testing.T) {
+	s := start(t)
+	s.create(budgets, named("a")+"spec: {maxUnavailable: 1, selector: {matchLabels: {app: a}}}")
+	s.awaitEvent("default", "NoPods", "No matching pods")
+	s.create(pods, labelled("bare", "app: a")+podSpec("", ""))
+	s.awaitEvent("default", "UnmanagedPods", "bare")
+	s.create(jobs, named("a")+strings.Replace(jobSpec(""), "template: {", "template: {metadata: {labels: {app: a}}, ", 1))
+	s.awaitEvent("default", "CalculateExpectedPodCountFailed", "Job does not implement the scale subresource")
+	s.await(budgets+"/a", "status.conditions[0].reason", "SyncFailed").has("status.disruptionsAllowed", "0")
+}

@@ -27,11 +27,12 @@ type budgeter struct {
 	registry *registry.Registry
 	budgets  registry.Writer[*policyv1.PodDisruptionBudget]
 	pods     store.View[*corev1.Pod]
+	events   control.Recorder
 }
 
 func countBudgets(ctx context.Context, h *control.Host) {
 	const name = "disruption-controller"
-	b := budgeter{h.Registry, registry.WriterOf(h.Actor(name), kinds.PodDisruptionBudgets), store.ViewOf(h.Store, kinds.Pods)}
+	b := budgeter{h.Registry, registry.WriterOf(h.Actor(name), kinds.PodDisruptionBudgets), store.ViewOf(h.Store, kinds.Pods), h.Recorder(name, kinds.PodDisruptionBudgets.Kind)}
 	loop := control.Watch(ctx, h, name, 2, b.budgets.View, b.sync)
 	b.pods.OnChange(ctx, func(old, pod *corev1.Pod) {
 		if b.budgets.Table.Len() == 0 {
@@ -68,6 +69,7 @@ func (b budgeter) sync(ctx context.Context, key control.Key) (time.Duration, err
 		status.DisruptionsAllowed, verdict.Status, verdict.Reason = status.CurrentHealthy-status.DesiredHealthy, metav1.ConditionTrue, policyv1.SufficientPodsReason
 	}
 	meta.SetStatusCondition(&status.Conditions, verdict)
+	b.explain(budget, covered, problem)
 	if equality.Semantic.DeepEqual(status, budget.Status) {
 		return 0, nil
 	}
@@ -75,11 +77,29 @@ func (b budgeter) sync(ctx context.Context, key control.Key) (time.Duration, err
 	return 0, err
 }
 
+// explain says why a budget may not do what was meant. The recorder folds repeats and limits floods.
+func (b budgeter) explain(budget *policyv1.PodDisruptionBudget, covered []*corev1.Pod, problem error) {
+	bare := slices.IndexFunc(covered, func(pod *corev1.Pod) bool { return metav1.GetControllerOfNoCopy(pod) == nil })
+	switch {
+	case problem != nil:
+		b.events.Warning(budget, "CalculateExpectedPodCountFailed", "Failed to calculate the number of expected pods: %v", problem)
+	case len(covered) == 0:
+		b.events.Normal(budget, "NoPods", "No matching pods found")
+	case bare >= 0 && !countsPods(budget.Spec):
+		b.events.Warning(budget, "UnmanagedPods", "The pod %s has no controller to say how many there should be; give minAvailable as a number", covered[bare].Name)
+	}
+}
+
+// countsPods holds if the budget needs no controller's number of replicas.
+func countsPods(spec policyv1.PodDisruptionBudgetSpec) bool {
+	return spec.MinAvailable != nil && spec.MinAvailable.Type == intstr.Int
+}
+
 func (b budgeter) expectations(spec policyv1.PodDisruptionBudgetSpec, covered []*corev1.Pod) (expected, healthy int32, err error) {
 	switch {
 	case spec.MinAvailable == nil && spec.MaxUnavailable == nil:
 		return 0, 0, nil
-	case spec.MinAvailable != nil && spec.MinAvailable.Type == intstr.Int:
+	case countsPods(spec):
 		return int32(len(covered)), spec.MinAvailable.IntVal, nil
 	}
 	scales := map[types.UID]int32{}
