@@ -87,7 +87,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		autoscalers.Start(ctx, h, api.Loopback, aggregator.GroupVersions)
 		endpoints.Start(ctx, h)
 		balancers.Start(ctx, h, balancers.Config{Services: config.runs(LoadBalancer), Ingresses: config.runs(Ingress), APIPort: advertised.Port()})
-		garbage.Start(ctx, h)
+		garbage.Start(ctx, h, config.Retention)
 		join.ExpireTokens(ctx, h)
 		policies.Start(ctx, h)
 		certificates.Start(ctx, h, k.authority, authorizer)

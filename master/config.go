@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"skiff/internal/ranges"
+	"skiff/master/controllers/garbage"
 	"skiff/master/kinds"
 	"skiff/master/scheduler"
 )
@@ -40,6 +41,8 @@ type Config struct {
 	Addons string
 	// SchedulerSettings names a file that says how the scheduler compares nodes.
 	SchedulerSettings string
+	// Retention says how long old events and pods are kept.
+	Retention garbage.Retention
 	// Ready, if set, is called once the API serves and pods can be admitted.
 	Ready func()
 

@@ -3,6 +3,7 @@
 package garbage
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"slices"
@@ -60,13 +61,24 @@ type collector struct {
 	deleted *lru.Cache
 }
 
+// Retention says what is kept. A field that is zero has its default.
+type Retention struct {
+	// Events is how long one lasts after it was last written.
+	Events time.Duration
+	// FinishedPods is how many are kept for their logs and status.
+	FinishedPods int
+	// AbsentNode is how long a node that was deleted has to register again and keep its pods.
+	AbsentNode time.Duration
+}
+
 // Start runs the collectors.
-func Start(ctx context.Context, h *control.Host) {
+func Start(ctx context.Context, h *control.Host, kept Retention) {
 	c := &collector{actor: h.Actor("generic-garbage-collector"), store: h.Store, deleted: lru.New(rememberedOwners)}
 	c.loop = control.NewLoop(ctx, h, "garbage-collector", workers, c.sync)
 	h.Store.OnChange(ctx, c.changed)
-	expireEvents(ctx, h)
-	collectPods(ctx, h)
+	kept = Retention{cmp.Or(kept.Events, time.Hour), cmp.Or(kept.FinishedPods, 12_500), cmp.Or(kept.AbsentNode, 40*time.Second)}
+	expireEvents(ctx, h, kept.Events)
+	collectPods(ctx, h, kept)
 }
 
 func (c *collector) changed(table *store.Table, old, obj kinds.Object) {

@@ -17,21 +17,15 @@ import (
 	"skiff/master/store"
 )
 
-const (
-	// absentNodeWait lets a node that was deleted register again and keep its pods.
-	absentNodeWait = 40 * time.Second
-	// maxFinishedPods is how many are kept for their logs and status.
-	maxFinishedPods = 12_500
-)
-
 type podCollector struct {
+	kept        Retention
 	pods        registry.Writer[*corev1.Pod]
 	nodes       store.View[*corev1.Node]
 	absentSince sync.Map // a node's name to a time.Time
 }
 
-func collectPods(ctx context.Context, h *control.Host) {
-	c := &podCollector{pods: registry.WriterOf(h.Actor("pod-garbage-collector"), kinds.Pods), nodes: store.ViewOf(h.Store, kinds.Nodes)}
+func collectPods(ctx context.Context, h *control.Host, kept Retention) {
+	c := &podCollector{kept: kept, pods: registry.WriterOf(h.Actor("pod-garbage-collector"), kinds.Pods), nodes: store.ViewOf(h.Store, kinds.Nodes)}
 	byNode := control.NewLoop(ctx, h, "pod-garbage-collector", 1, c.syncNode)
 	overall := control.NewLoop(ctx, h, "pod-garbage-collector", 1, c.trimFinished)
 	unscheduled := control.NewLoop(ctx, h, "pod-garbage-collector", 4, c.failUnscheduled)
@@ -51,7 +45,7 @@ func collectPods(ctx context.Context, h *control.Host) {
 		if pod == nil {
 			return
 		}
-		if pods.Finished(pod) && finished.Add(1) > maxFinishedPods {
+		if pods.Finished(pod) && finished.Add(1) > int64(kept.FinishedPods) {
 			overall.AddAfter(struct{}{}, time.Second)
 		}
 		if pod.Spec.NodeName == "" && pod.DeletionTimestamp != nil && !pods.Finished(pod) {
@@ -80,7 +74,7 @@ func (c *podCollector) syncNode(ctx context.Context, name string) (time.Duration
 		stranded = slices.DeleteFunc(stranded, func(pod *corev1.Pod) bool { return node == nil || !outOfService(node) || pod.DeletionTimestamp == nil })
 	} else if len(stranded) > 0 {
 		since, _ := c.absentSince.LoadOrStore(name, time.Now())
-		if left := absentNodeWait - time.Since(since.(time.Time)); left > 0 {
+		if left := c.kept.AbsentNode - time.Since(since.(time.Time)); left > 0 {
 			return left, nil
 		}
 	}
@@ -104,7 +98,7 @@ func (c *podCollector) failUnscheduled(ctx context.Context, key control.Key) (ti
 func (c *podCollector) trimFinished(ctx context.Context, _ struct{}) (time.Duration, error) {
 	finished := slices.DeleteFunc(c.pods.List(""), func(pod *corev1.Pod) bool { return !pods.Finished(pod) })
 	slices.SortFunc(finished, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	return 0, control.Each(finished[:max(0, len(finished)-maxFinishedPods)], func(pod *corev1.Pod) error { return c.remove(ctx, pod) })
+	return 0, control.Each(finished[:max(0, len(finished)-c.kept.FinishedPods)], func(pod *corev1.Pod) error { return c.remove(ctx, pod) })
 }
 
 func (c *podCollector) remove(ctx context.Context, pod *corev1.Pod) error {
