@@ -59,7 +59,7 @@ func apiConfig(c *cli.Context) (*rest.Config, error) {
 func loadImages(c *cli.Context) error {
 	paths := c.Args().Slice()
 	if len(paths) == 0 {
-		return errors.New("name the archives: skiff image load FILE...")
+		return errors.New("name the archives: skiff image load FILE")
 	}
 	config, err := apiConfig(c)
 	if err != nil {

@@ -121,7 +121,6 @@ func uninstallCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "purge", Usage: "delete the settings and the data too", DisableDefaultText: true},
 			yesFlag(),
-			&cli.StringFlag{Name: "owner", Hidden: true},
 		},
 		Action: uninstall,
 	}
@@ -129,7 +128,7 @@ func uninstallCommand() *cli.Command {
 
 func uninstall(c *cli.Context) error {
 	shown := newProgress(c)
-	how := install.Removal{Purge: c.Bool("purge"), Confirm: shown.Confirm, Owner: c.String("owner")}
+	how := install.Removal{Purge: c.Bool("purge"), Confirm: shown.Confirm}
 	if _, err := revised(units.AgentSettings, agentSettings(&how.Agent), nil, false); err != nil {
 		return err
 	}

@@ -233,7 +233,7 @@ func (b *bringUp) connect(ctx context.Context) error {
 }
 
 func (b *bringUp) prepare(ctx context.Context) error {
-	return b.each(provider.PrepareStep, func(machine provider.Machine) error { return b.provider.Prepare(ctx, machine) })
+	return b.each(provider.PrepareStep, func(machine provider.Machine) error { return b.provider.Prepare(ctx, b.target, machine) })
 }
 
 func (b *bringUp) found(ctx context.Context) error {

@@ -108,7 +108,7 @@ func Apply(ctx context.Context, wish Wish, reporter Reporter) (changed bool, err
 		return false, err
 	}
 	defer func() { _ = held.Close() }()
-	if now, _, _ := readRecord(); !reflect.DeepEqual(now, i.record) {
+	if now, _ := readRecord(); !reflect.DeepEqual(now, i.record) {
 		return false, errors.New("another skiff command has changed this machine meanwhile; run this again")
 	}
 	i.noteBefore()
@@ -154,8 +154,7 @@ func begin(ctx context.Context, wish Wish) (i *installation, err error) {
 		return nil, err
 	}
 	i = &installation{Wish: wish}
-	var installed bool
-	if i.record, installed, err = readRecord(); err != nil {
+	if i.record, err = readRecord(); err != nil {
 		return nil, err
 	}
 	if i.identity, err = readIdentity(); err != nil {
@@ -164,7 +163,7 @@ func begin(ctx context.Context, wish Wish) (i *installation, err error) {
 	if i.Master != nil {
 		i.Server = loopbackServer(i.Master.Listen)
 	}
-	if err := i.checkConsistent(installed); err != nil {
+	if err := i.checkConsistent(); err != nil {
 		return nil, err
 	}
 	i.purpose = purposeOf(wish, i.record)
@@ -176,11 +175,9 @@ func begin(ctx context.Context, wish Wish) (i *installation, err error) {
 	return i, err
 }
 
-func (i *installation) checkConsistent(installed bool) error {
+func (i *installation) checkConsistent() error {
 	const remedy = "to delete what it holds, run on it: skiff uninstall --purge"
 	switch {
-	case installed && i.Owner != "" && i.Owner != i.record.Owner:
-		return fmt.Errorf("this machine belongs to %s; %s", describeOwner(i.record.Owner), remedy)
 	case i.record.Master && i.Master == nil:
 		return errors.New("this machine is a master; skiff install master resumes it, or " + remedy)
 	case i.identity != nil && !i.record.Master && i.Master != nil:
@@ -197,13 +194,6 @@ func (i *installation) checkConsistent(installed bool) error {
 		return fmt.Errorf("the cluster's pod-range is %s and its service-range %s, and they cannot change", i.record.PodRange, i.record.ServiceRange)
 	}
 	return i.checkAuthority()
-}
-
-func describeOwner(owner string) string {
-	if owner == "" {
-		return "a cluster that skiff up did not create"
-	}
-	return "the cluster " + owner
 }
 
 func (i *installation) examine(ctx context.Context, reporter Reporter) error {
@@ -227,7 +217,7 @@ func (i *installation) examine(ctx context.Context, reporter Reporter) error {
 
 // Diagnose examines the machine for what it is, or else for the wish.
 func Diagnose(ctx context.Context, wish Wish) []doctor.Finding {
-	found, _, _ := readRecord() // only root can, as the first finding then says
+	found, _ := readRecord() // only root can, as the first finding then says
 	if units.Agent.Installed() && !found.Master {
 		wish.Master = nil
 	}

@@ -19,7 +19,7 @@ import (
 const (
 	format     = 1
 	nodeDir    = provider.NodeDir
-	recordPath = nodeDir + "/installed.json"
+	recordPath = provider.RecordFile
 	keyPath    = nodeDir + "/node.key"
 )
 
@@ -44,18 +44,18 @@ type record struct {
 	Started map[units.Unit]string `json:"started,omitempty"`
 }
 
-func readRecord() (found record, exists bool, err error) {
+func readRecord() (found record, err error) {
 	text, err := os.ReadFile(recordPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		return found, false, nil
+		return found, nil
 	}
 	if err == nil {
 		err = json.Unmarshal(text, &found)
 	}
 	if err != nil {
-		return found, false, fmt.Errorf("read %s: %w", recordPath, err)
+		return found, fmt.Errorf("read %s: %w", recordPath, err)
 	}
-	return found, true, nil
+	return found, nil
 }
 
 func (r *record) save() error {

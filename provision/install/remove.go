@@ -5,7 +5,6 @@ package install
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -30,8 +29,6 @@ type Removal struct {
 	// Purge ends pods at once, and deletes the settings and the data. Confirm is asked first.
 	Purge   bool
 	Confirm func(question string) error
-	// Owner, if set, leaves the machine alone unless it is that cluster.yaml's.
-	Owner string
 }
 
 type removal struct {
@@ -46,10 +43,7 @@ func Remove(ctx context.Context, how Removal, reporter Reporter) (found bool, er
 		return false, err
 	}
 	if !exists(nodeDir) {
-		if how.Owner == "" {
-			return false, nil
-		}
-		return false, removeProgram() // copied here for an installation that never began
+		return false, removeProgram() // it may have been copied for an installation that never began
 	}
 	held, err := lock()
 	if err != nil {
@@ -57,12 +51,8 @@ func Remove(ctx context.Context, how Removal, reporter Reporter) (found bool, er
 	}
 	defer func() { _ = held.Close() }()
 	r := &removal{Removal: how}
-	if r.record, found, err = readRecord(); err != nil {
+	if r.record, err = readRecord(); err != nil {
 		return false, err
-	}
-	if found && how.Owner != "" && how.Owner != r.record.Owner {
-		reporter.Warn(fmt.Sprintf("this machine belongs to %s, and was left alone", describeOwner(r.record.Owner)))
-		return false, nil
 	}
 	if how.Purge {
 		if err := how.Confirm(r.question()); err != nil {

@@ -60,7 +60,7 @@ func (p *Provider) State(_ context.Context, machine provider.Machine) provider.S
 }
 
 // Prepare implements provider.Provider. It lets a shutdown finish.
-func (p *Provider) Prepare(ctx context.Context, machine provider.Machine) error {
+func (p *Provider) Prepare(ctx context.Context, _ provider.Cluster, machine provider.Machine) error {
 	if p.State(ctx, machine) != provider.Stopping {
 		return nil
 	}

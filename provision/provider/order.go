@@ -6,6 +6,8 @@ const (
 	Program = "/opt/skiff/bin/skiff"
 	// NodeDir holds the node's identity, and the record of what was done to the machine.
 	NodeDir = "/var/lib/skiff/node"
+	// RecordFile is that record: JSON, whose "owner" is that of an Order or missing.
+	RecordFile = NodeDir + "/installed.json"
 	// MirrorsFile holds the registry mirrors of a cluster.yaml.
 	MirrorsFile = "/etc/skiff/mirrors.yaml"
 )

@@ -125,7 +125,7 @@ type Provider interface {
 	// Connect makes what the machines need in common, such as their network.
 	Connect(ctx context.Context, cluster Cluster, machines []Machine) error
 	// Prepare makes a machine fit to start.
-	Prepare(ctx context.Context, machine Machine) error
+	Prepare(ctx context.Context, cluster Cluster, machine Machine) error
 	// Found gives the cluster its authority, and returns an administrator's identity.
 	Found(ctx context.Context, cluster Cluster) (*clientcmdapi.Config, error)
 	// Start makes the machine a node, or brings its settings up to date. known is

@@ -7,6 +7,7 @@ package ssh
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -49,8 +50,21 @@ type host struct {
 	uname, name, routes string
 	// program is the digest of provider.Program, or empty.
 	program string
-	// known is set if Skiff has data there, and running if its agent runs.
-	known, running bool
+	// record is nil unless Skiff has been installed there.
+	record *struct{ Owner string }
+	// running is set if its agent runs.
+	running bool
+}
+
+// foreign says whose the machine is, unless it is free or the cluster's own.
+func (h *host) foreign(cluster provider.Cluster) string {
+	switch {
+	case h.record == nil || h.record.Owner == cluster.Owner:
+		return ""
+	case h.record.Owner == "":
+		return "belongs to a cluster that skiff up did not create"
+	}
+	return fmt.Sprintf("belongs to the cluster %q", h.record.Owner)
 }
 
 // New takes the path of Skiff's binary for any architecture that has a special one.
@@ -80,7 +94,7 @@ const surveyScript = `
 uname -sm; uname -n
 test -d /run/systemd/system && echo systemd || echo
 sha256sum "$1" 2>/dev/null || echo
-test -e "$2" && echo known || echo
+test ! -e "$2" || tr -d '\n' <"$2"; echo
 systemctl is-active "$3" 2>/dev/null || true
 cat "$4"`
 
@@ -100,7 +114,7 @@ func survey(ctx context.Context, arguments []string) (*host, error) {
 	if err != nil {
 		return nil, err
 	}
-	output, _, err := login.run(ctx, nil, surveyScript, provider.Program, provider.NodeDir, string(units.Agent), ranges.RouteTable)
+	output, _, err := login.run(ctx, nil, surveyScript, provider.Program, provider.RecordFile, string(units.Agent), ranges.RouteTable)
 	lines := append(strings.SplitN(output, "\n", 7), make([]string, 7)...)
 	system, uname, _ := strings.Cut(lines[0], " ")
 	switch {
@@ -112,7 +126,11 @@ func survey(ctx context.Context, arguments []string) (*host, error) {
 		return nil, errors.New("systemd does not run it, and the ssh provider needs that")
 	}
 	program, _, _ := strings.Cut(lines[3], " ")
-	return &host{session: login, uname: uname, name: strings.ToLower(lines[1]), program: program, known: lines[4] != "", running: lines[5] == "active", routes: lines[6]}, nil
+	h := &host{session: login, uname: uname, name: strings.ToLower(lines[1]), program: program, running: lines[5] == "active", routes: lines[6]}
+	if err := json.Unmarshal([]byte(cmp.Or(lines[4], "null")), &h.record); err != nil {
+		return nil, fmt.Errorf("read %s: %w", provider.RecordFile, err)
+	}
+	return h, nil
 }
 
 func (p *Provider) binaryFor(h *host) (binary, error) {
@@ -157,10 +175,13 @@ sync "$1.new"
 mv "$1.new" "$1"`
 
 // Prepare implements provider.Provider.
-func (p *Provider) Prepare(ctx context.Context, machine provider.Machine) error {
+func (p *Provider) Prepare(ctx context.Context, cluster provider.Cluster, machine provider.Machine) error {
 	h, err := p.reach(ctx, machine)
 	if err != nil {
 		return err
+	}
+	if whose := h.foreign(cluster); whose != "" {
+		return fmt.Errorf("this machine %s; to delete what it holds, run on it: skiff uninstall --purge", whose)
 	}
 	wanted, err := p.binaryFor(h)
 	if err != nil || h.program == wanted.digest {
@@ -274,12 +295,12 @@ func (p *Provider) State(ctx context.Context, machine provider.Machine) provider
 
 // Stop implements provider.Provider.
 func (p *Provider) Stop(ctx context.Context, cluster provider.Cluster, machine provider.Machine) error {
-	return p.uninstall(ctx, machine, "--owner", cluster.Owner)
+	return p.uninstall(ctx, cluster, machine)
 }
 
 // Destroy implements provider.Provider.
 func (p *Provider) Destroy(ctx context.Context, cluster provider.Cluster, machine provider.Machine) error {
-	return p.uninstall(ctx, machine, "--owner", cluster.Owner, "--purge", "--yes")
+	return p.uninstall(ctx, cluster, machine, "--purge", "--yes")
 }
 
 // Delete implements provider.Provider.
@@ -287,14 +308,18 @@ func (p *Provider) Delete(ctx context.Context, cluster provider.Cluster, machine
 	return p.Destroy(ctx, cluster, machine)
 }
 
-func (p *Provider) uninstall(ctx context.Context, machine provider.Machine, flags ...string) error {
+func (p *Provider) uninstall(ctx context.Context, cluster provider.Cluster, machine provider.Machine, flags ...string) error {
 	h, err := p.reach(ctx, machine)
-	if err != nil || h.program == "" && !h.known {
+	if err != nil || h.program == "" && h.record == nil {
 		return err
+	}
+	if whose := h.foreign(cluster); whose != "" {
+		p.warn(fmt.Sprintf("%s %s, and was left alone", machine.Name, whose))
+		return nil
 	}
 	// The binary that installed it knows best how to undo that.
 	if h.program == "" {
-		if err := p.Prepare(ctx, machine); err != nil {
+		if err := p.Prepare(ctx, cluster, machine); err != nil {
 			return err
 		}
 	}

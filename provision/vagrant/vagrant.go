@@ -178,8 +178,8 @@ func overSSH(machine provider.Machine) provider.Machine {
 }
 
 // Prepare implements provider.Provider.
-func (p *Provider) Prepare(ctx context.Context, machine provider.Machine) error {
-	return p.Provider.Prepare(ctx, overSSH(machine))
+func (p *Provider) Prepare(ctx context.Context, cluster provider.Cluster, machine provider.Machine) error {
+	return p.Provider.Prepare(ctx, cluster, overSSH(machine))
 }
 
 // Found implements provider.Provider.

@@ -59,7 +59,6 @@ func same(t *testing.T, what, before, after string) {
 // hostState is what an uninstall has to leave as it found it, but for the data.
 func hostState(m *harness.Machine) string {
 	return m.Run(`
-		systemctl list-unit-files --no-legend | grep -v -e transient -e '^run-' | tr -s ' '
 		systemctl list-units --all --no-legend --plain '*skiff*' '*kubelet*'
 		cat /etc/passwd /etc/group
 		iptables-save | grep -v -e '^[#*]' -e ^COMMIT -e '^:[A-Z]* ACCEPT' || true

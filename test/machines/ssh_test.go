@@ -259,7 +259,7 @@ func TestWaysToLogInAndToFail(t *testing.T) {
 	o.fails(up, "node three: this machine belongs to a cluster that skiff up did not create")
 	o.write("fewer.yaml", "machines: [inner, 'admin@{two}:22']", machines...)
 	contains(t, o.run("skiff up -f fewer.yaml --yes"), "was left alone")
-	three.Run("skiff get node three && skiff uninstall --purge --yes")
+	three.Run("test ! -e /opt/skiff && skiff get node three && skiff uninstall --purge --yes")
 
 	contains(t, o.run(up), "reaches the API only through ssh")
 	contains(t, o.run("skiff status"), "three")
