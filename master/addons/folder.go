@@ -80,6 +80,8 @@ func readFile(name string) ([]*unstructured.Unstructured, error) {
 		return nil, err
 	case !info.Mode().IsRegular():
 		return nil, errors.New("it is not a regular file")
+	case info.Size() == 0: // as while a slow command writes it, or after that has failed
+		return nil, errors.New("it is empty; if its objects are to go, delete it or put a comment in it")
 	case info.Size() > largestFile:
 		return nil, fmt.Errorf("it is larger than %d MiB, the limit for one file", largestFile>>20)
 	}

@@ -89,7 +89,7 @@ func TestFaultyAddonPrunesNothing(t *testing.T) {
 	// Another master's clock stands in for this one's: it prunes after the same wait.
 	launch(t, master.Config{DataDir: t.TempDir()}).awaitPruning()
 	s.get(configMaps+"/a").is(http.StatusOK).has("metadata.uid", made)
-	s.writeAddon("a.yaml")
+	s.writeAddon("a.yaml", "# nothing")
 	s.awaitGone(configMaps + "/a")
 }
 
@@ -126,7 +126,7 @@ func (s *server) awaitPruning() {
 	s.t.Helper()
 	s.writeAddon("clock.yaml", setting("clock", "one"))
 	s.await(configMaps+"/clock", "data.value", "one")
-	s.writeAddon("clock.yaml")
+	s.writeAddon("clock.yaml", "# nothing")
 	s.awaitGone(configMaps + "/clock")
 }
 
@@ -155,6 +155,7 @@ func TestSlipInAManifestDeletesNothing(t *testing.T) {
 	for name, test := range map[string]struct{ text, fault string }{
 		"no separator":       {a + "\n" + b, "already defined"},
 		"bare returns":       {strings.ReplaceAll(b+"\n---\n"+a, "\n", "\r"), "between its documents"},
+		"failed export":      {"", "it is empty"},
 		"misspelt namespace": {strings.Replace(a, "name: a", "name: a, namespace: defualt", 1), "defualt"},
 	} {
 		t.Run(name, func(t *testing.T) {
