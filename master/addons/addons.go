@@ -117,7 +117,8 @@ func (k *keeper) followFiles(ctx context.Context) {
 			if !strings.HasPrefix(event.Name, k.dir) {
 				continue
 			}
-		case <-k.files.Errors: // events were lost
+		case err := <-k.files.Errors:
+			slog.Debug("changes to the add-ons were missed", "error", err)
 		case <-ctx.Done():
 			return
 		}

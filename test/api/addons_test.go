@@ -156,7 +156,7 @@ func TestSlipInAManifestDeletesNothing(t *testing.T) {
 		"no separator":       {a + "\n" + b, "already defined"},
 		"bare returns":       {strings.ReplaceAll(b+"\n---\n"+a, "\n", "\r"), "between its documents"},
 		"failed export":      {"", "it is empty"},
-		"misspelt namespace": {strings.Replace(a, "name: a", "name: a, namespace: defualt", 1), "defualt"},
+		"misspelt namespace": {strings.Replace(a, "name: a", "name: a, namespace: nowhere", 1), "nowhere"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := start(t)

@@ -81,12 +81,11 @@ func (s *storm) restart() {
 
 // finishOne ends a pod of the Job, and sometimes deletes it before it can have been counted.
 func (s *storm) finishOne() {
-	for _, pod := range s.get(pods + "?labelSelector=app=batch&fieldSelector=status.phase!=Succeeded,spec.nodeName!=").names() {
-		s.exit(pod, 0).is(http.StatusOK)
+	if running := s.get(pods + "?labelSelector=app=batch&fieldSelector=status.phase!=Succeeded,spec.nodeName!=").names(); len(running) > 0 {
+		s.exit(running[0], 0).is(http.StatusOK)
 		if s.succeeded++; s.random.IntN(2) == 0 {
-			s.remove(pods + "/" + pod)
+			s.remove(pods + "/" + running[0])
 		}
-		return
 	}
 }
 

@@ -123,3 +123,21 @@ func TestNothingSlipsIntoADeletedNamespace(t *testing.T) {
 	s.awaitGone(namespaces + "/team")
 	s.get("/api/v1/secrets").has("items", "[]")
 }
+
+func TestCustomObjectsAreOrphanedAndWaitedFor(t *testing.T) {
+	s := start(t)
+	s.define(widgetDefinition(widgetVersion("v1", true, openSchema)))
+	all := widgets("v1")
+	for _, policy := range []string{"Orphan", "Foreground"} {
+		owner := s.create(all, widget("v1", "owner", ""))
+		part := all + "/" + s.create(all, widget("v1", strings.ToLower(policy), "")).at("metadata.name")
+		s.patch(part, `{"metadata":{"finalizers":["example.com/hold"],"ownerReferences":`+ownerReferences(true, owner)+`}}`)
+		s.remove(all + "/owner?propagationPolicy=" + policy)
+		if policy == "Foreground" {
+			s.await(all, leaving, "foreground owner")
+			s.patch(part, `{"metadata":{"finalizers":null}}`)
+		}
+		s.awaitGone(all + "/owner")
+	}
+	s.get(all).has("items[*].metadata.name", "orphan", "items[*].metadata.ownerReferences", "", leaving, "")
+}

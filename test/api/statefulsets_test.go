@@ -147,3 +147,13 @@ func TestStatefulSetMakesAWaitingPodsClaimAgain(t *testing.T) {
 		return claim
 	})
 }
+
+func TestStatefulSetStartsAtItsOrdinal(t *testing.T) {
+	s := start(t)
+	s.create(statefulSets, workload("db", 2, "ordinals: {start: 3}"))
+	s.runUntil(statefulSets+"/db", "status.readyReplicas", "2")
+	kept := s.get(pods).has("items[*].metadata.name", "db-3 db-4").at("items[1].metadata.uid")
+	s.patch(statefulSets+"/db", `{"spec":{"ordinals":{"start":4}}}`)
+	s.runUntil(pods, "items[*].metadata.name", "db-4 db-5")
+	s.get(pods+"/db-4").has("metadata.uid", kept)
+}

@@ -3,6 +3,7 @@
 package api
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -109,4 +110,27 @@ func TestBudgetSaysWhyItAllowsNothing(t *testing.T) {
 	s.create(jobs, named("a")+strings.Replace(jobSpec(""), "template: {", "template: {metadata: {labels: {app: a}}, ", 1))
 	s.awaitEvent("default", "CalculateExpectedPodCountFailed", "Job does not implement the scale subresource")
 	s.await(budgets+"/a", "status.conditions[0].reason", "SyncFailed").has("status.disruptionsAllowed", "0")
+}
+
+func TestNodeWithoutATunnelIsJudgedByItsLease(t *testing.T) {
+	s := start(t)
+	const leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+	renewing := []string{"a", "b"}
+	for _, name := range renewing {
+		s.addNode(name, "")
+		s.create(leases, named(name))
+	}
+	s.addNode("silent", "")
+	s.create(pods, named("a")+podSpec("nodeName: silent", ""))
+	s.markReady("a", "10.244.0.9")
+	renewals := 0
+	s.awaitAnswer(http.StatusOK, "NodeStatusUnknown", func() reply {
+		renewals++
+		for _, name := range renewing {
+			s.patch(leases+"/"+name, fmt.Sprintf(`{"spec":{"leaseTransitions":%d}}`, renewals))
+		}
+		return s.get(nodes + "/silent")
+	})
+	s.await(nodes, "items[*].spec.taints[*].key", "node.kubernetes.io/unreachable node.kubernetes.io/unreachable").has("items[*].status.conditions[0].status", "True True Unknown")
+	s.await(pods+"/a", `status.conditions[?(@.type=="Ready")].status`, "False").has("metadata.deletionTimestamp", "")
 }
