@@ -41,7 +41,10 @@ type engine struct {
 func runtimeInUse(otherwise string) (string, error) {
 	mark, err := os.ReadFile(runtimeMark)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
+		// An earlier release left no mark, and had no other runtime.
+		if err = nil; anyHasEntries(filepath.Join(runDir, "sandboxes")) {
+			return builtIn, nil
+		}
 	}
 	return cmp.Or(string(mark), otherwise), err
 }

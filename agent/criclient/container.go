@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skiff/agent/cgroups"
@@ -41,9 +42,14 @@ func (r *Runtime) RunContainer(_ context.Context, podUID string, config *runtime
 	if err != nil {
 		return cri.Container{}, err
 	}
+	// containerd goes by this copy, and a privileged ephemeral container is newer than its sandbox.
+	around := proto.CloneOf(box.config)
+	if config.Linux.SecurityContext.Privileged {
+		around.Linux.SecurityContext.Privileged = true
+	}
 	ctx, cancel := r.call()
 	defer cancel()
-	created, err := r.service.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{PodSandboxId: box.ID, Config: config, SandboxConfig: box.config})
+	created, err := r.service.CreateContainer(ctx, &runtimeapi.CreateContainerRequest{PodSandboxId: box.ID, Config: config, SandboxConfig: around})
 	if err != nil {
 		return cri.Container{}, err
 	}

@@ -27,6 +27,9 @@ type Disk struct{ Total, Available, Inodes, FreeInodes int64 }
 // Reserve is the space that pods may not take.
 func (d Disk) Reserve() int64 { return min(d.Total/10, largestDiskReserve) }
 
+// ShortOfSpace reports whether the reserve is being used.
+func (d Disk) ShortOfSpace() bool { return d.Available < d.Reserve() }
+
 // ShortOfInodes is never true of a file system that does not count them.
 func (d Disk) ShortOfInodes() bool { return d.FreeInodes < d.Inodes/20 }
 

@@ -218,14 +218,21 @@ func noRoom(pod *corev1.Pod, others []*corev1.Pod, allocatable corev1.ResourceLi
 			}
 		}
 	}
+	if portsTaken(pod, others) {
+		return &verdict{reason: "NodePorts", message: "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports"}
+	}
+	return nil
+}
+
+func portsTaken(pod *corev1.Pod, others []*corev1.Pod) bool {
 	for _, port := range translate.HostPorts(pod) {
 		for _, other := range others {
 			if slices.ContainsFunc(translate.HostPorts(other), func(taken corev1.ContainerPort) bool { return clash(port, taken) }) {
-				return &verdict{reason: "NodePorts", message: "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports"}
+				return true
 			}
 		}
 	}
-	return nil
+	return false
 }
 
 func requests(pod *corev1.Pod) map[corev1.ResourceName]int64 {

@@ -229,7 +229,7 @@ func seconds(count *int64) time.Duration {
 }
 
 func (s *state) grace() time.Duration {
-	if s.verdict != nil && s.verdict.evicted {
+	if s.evicted {
 		return 0
 	}
 	return seconds(cmp.Or(s.pod.DeletionGracePeriodSeconds, s.pod.Spec.TerminationGracePeriodSeconds))

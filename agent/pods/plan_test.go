@@ -223,6 +223,19 @@ func TestANewAgentDoesNotRestartAllOfAFinishedPod(t *testing.T) {
 	}
 }
 
+func TestARunOfAnEarlierReleaseFollowsItsPodsResize(t *testing.T) {
+	w := newWorld(t, `{resources: {limits: {memory: 64Mi}}, containers: [{name: main, resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]}]}`)
+	w.settle()
+	w.runs["main"][0].Annotations[resourcesAnnotation] = "{}"
+	if p := decide(&w.state); !p.resizePod || len(p.stop) > 0 {
+		t.Errorf("it should be sized anew where it runs: %+v", p)
+	}
+	w.runs["main"][0].Annotations = resourceAnnotations(w.pod, members(w.pod)[0])
+	if decide(&w.state).resizePod {
+		t.Error("it is sized a second time")
+	}
+}
+
 func TestEvictionOrder(t *testing.T) {
 	want := []candidate{{priority: 0, used: 90, requested: 10}, {priority: 0, used: 20}, {priority: 5, used: 500}, {priority: -1, used: 900, requested: 1000}}
 	for i := 1; i < len(want); i++ {

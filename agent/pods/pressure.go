@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -33,7 +34,11 @@ func (m *Manager) currentPressure() Pressure {
 	return m.pressure
 }
 
-func critical(pod *corev1.Pod) bool { return scheduling.PodPriority(pod) >= criticalPriority }
+// critical includes static pods, which nothing would replace.
+func critical(pod *corev1.Pod) bool {
+	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return static || scheduling.PodPriority(pod) >= criticalPriority
+}
 
 func (p Pressure) refuses(pod *corev1.Pod) *verdict {
 	taint := &corev1.Taint{Key: corev1.TaintNodeMemoryPressure, Effect: corev1.TaintEffectNoSchedule}
@@ -63,7 +68,10 @@ func (m *Manager) RelievePressure(onChange func(Pressure)) {
 		}
 		memory, memoryErr := m.availableMemory()
 		tasks, tasksErr := machine.ReadTasks()
-		disk, diskErr := m.collectImages()
+		if err := m.collectImages(); err != nil {
+			slog.Warn("remove unused images", "error", err)
+		}
+		disk, diskErr := shortestDisk(m.Images.Disk(), m.Dirs.Data, m.Dirs.Kubelet)
 		if err := cmp.Or(memoryErr, tasksErr, diskErr); err != nil {
 			slog.Warn("measure the node", "error", err)
 			continue
@@ -73,7 +81,7 @@ func (m *Manager) RelievePressure(onChange func(Pressure)) {
 		case memory < machine.MemoryReserve:
 			memoryShortAt = time.Now()
 			m.evictHungriest(corev1.ResourceMemory, machine.MemoryReserve, memory)
-		case disk.Available < disk.Reserve():
+		case disk.ShortOfSpace():
 			diskShortAt = time.Now()
 			m.evictHungriest(corev1.ResourceEphemeralStorage, disk.Reserve(), disk.Available)
 		case disk.ShortOfInodes():
@@ -102,16 +110,26 @@ func (m *Manager) availableMemory() (int64, error) {
 	return min(memory.Available, max(part-pods.WorkingSetBytes, 0)), err
 }
 
-// collectImages deletes unused images while their disk is nearly short. It returns
-// what is left there if that is still so, and otherwise on the agent's own disk.
-func (m *Manager) collectImages() (machine.Disk, error) {
-	for {
-		disk, err := machine.ReadDisk(m.Images.Disk())
-		if err != nil {
+// shortestDisk is one of these paths' disks that is short of space, or else of inodes, or else any.
+func shortestDisk(paths ...string) (shortest machine.Disk, _ error) {
+	for _, path := range paths {
+		disk, err := machine.ReadDisk(path)
+		if err != nil || disk.ShortOfSpace() {
 			return disk, err
 		}
-		if disk.Available >= disk.Reserve()*3/2 && !disk.ShortOfInodes() {
-			return machine.ReadDisk(m.Dirs.Data)
+		if !shortest.ShortOfInodes() {
+			shortest = disk
+		}
+	}
+	return shortest, nil
+}
+
+// collectImages deletes unused images while their disk is nearly short.
+func (m *Manager) collectImages() error {
+	for {
+		disk, err := machine.ReadDisk(m.Images.Disk())
+		if err != nil || disk.Available >= disk.Reserve()*3/2 && !disk.ShortOfInodes() {
+			return err
 		}
 		inUse := map[string]bool{}
 		for _, uid := range m.runtime.PodUIDs() {
@@ -122,7 +140,7 @@ func (m *Manager) collectImages() (machine.Disk, error) {
 			}
 		}
 		if removed, err := m.Images.RemoveLeastUsed(inUse); err != nil || !removed {
-			return disk, err
+			return err
 		}
 	}
 }
@@ -149,12 +167,13 @@ func (m *Manager) evictHungriest(name corev1.ResourceName, threshold, available 
 			continue
 		}
 		w.mu.Lock()
-		evicting := w.known.verdict != nil
+		evicting := w.known.evicted
 		w.mu.Unlock()
 		if evicting {
 			return // that may be enough
 		}
-		if used := w.uses(pod, name); used > 0 && w.active.Err() == nil {
+		// One that is stopping counts too, or others would go in its place during its grace period.
+		if used := w.uses(pod, name); used > 0 {
 			candidates = append(candidates, candidate{w, scheduling.PodPriority(pod), used, requests(pod)[name]})
 		}
 	}
@@ -167,12 +186,22 @@ func (m *Manager) evictHungriest(name corev1.ResourceName, threshold, available 
 	}
 }
 
-// uses is how much memory or disk the pod takes, as far as that can be measured.
-func (w *worker) uses(pod *corev1.Pod, name corev1.ResourceName) int64 {
+// uses is how much the pod takes of the memory, or of the disks that are short, as far as that can be measured.
+func (w *worker) uses(pod *corev1.Pod, name corev1.ResourceName) (used int64) {
 	if name == corev1.ResourceMemory {
 		usage, _ := cgroups.Measure(translate.Cgroup(pod)) // it may not have started
 		return usage.WorkingSetBytes
 	}
 	usage, _ := w.measureDisk(pod) // a part is better than nothing
-	return usage.Total
+	add := func(dir string, parts map[string]int64) {
+		if disk, err := machine.ReadDisk(dir); err == nil && disk.ShortOfSpace() {
+			for _, bytes := range parts {
+				used += bytes
+			}
+		}
+	}
+	add(w.Dirs.Kubelet, usage.Volumes)
+	add(w.Images.Disk(), usage.Writable)
+	add(filepath.Dir(w.Dirs.logs(pod)), usage.Logs)
+	return used
 }

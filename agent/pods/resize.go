@@ -31,6 +31,8 @@ func differ(a, b corev1.ResourceRequirements, name corev1.ResourceName) bool {
 func resized(pod *corev1.Pod, m member, run *cri.Container) (changed, needsRestart bool) {
 	actual, known := resourcesOf(run)
 	podActual, podKnown := podResourcesOf(run)
+	// An earlier release did not write that down, and without it no resize of the pod would be seen.
+	changed = known && !podKnown && pod.Spec.Resources != nil
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
 		own, shared := known && differ(actual, m.Resources, name), podKnown && differ(podActual, ownResources(pod), name)
 		_, limited := m.Resources.Limits[name]

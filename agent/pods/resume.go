@@ -21,7 +21,7 @@ func (w *worker) resume(held cri.Pod) {
 		w.granted = asRun(w.wanted, held.Containers)
 	}
 	if status.Reason == reasonEvicted || status.Reason == reasonPreempted {
-		w.known.verdict = &verdict{reason: status.Reason, message: status.Message, evicted: status.Reason == reasonEvicted}
+		w.known.verdict, w.known.evicted = &verdict{reason: status.Reason, message: status.Message}, status.Reason == reasonEvicted
 	}
 	for _, reported := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses) {
 		id := containerID(reported.ContainerID)

@@ -42,6 +42,8 @@ type state struct {
 	// The copy on disk may be older than that.
 	doubtful bool
 	verdict  *verdict
+	// evicted takes the grace period away.
+	evicted bool
 	// endingSince is when the worker began to stop the pod for good.
 	endingSince time.Time
 	// released says that the pod holds no volume or cgroup.
@@ -75,8 +77,6 @@ type verdict struct {
 	reason, message string
 	// disruption tells controllers that the pod is not to blame.
 	disruption bool
-	// evicted gives no grace period.
-	evicted bool
 }
 
 // obstacle is why something could not be done, and when to try again.

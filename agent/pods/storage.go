@@ -79,7 +79,9 @@ func (w *worker) guardStorage(pod *corev1.Pod) {
 			if err != nil {
 				slog.Warn("measure pod's disk use", "namespace", w.namespace, "pod", w.name, "error", err)
 			}
-			if message := overLimit(pod, usage); message != "" {
+			if message := overLimit(pod, usage); message != "" && critical(pod) {
+				w.warn("", "SettingHasNoEffect", "%sA critical or static pod is not evicted for that.", message)
+			} else if message != "" {
 				w.evict(verdict{message: message})
 			}
 		}
@@ -104,9 +106,11 @@ func overLimit(pod *corev1.Pod, usage DiskUsage) string {
 	return ""
 }
 
+// evict ends the pod with no grace period. One that was ending already keeps its outcome.
 func (w *worker) evict(why verdict) {
-	why.reason, why.evicted = reasonEvicted, true
+	why.reason = reasonEvicted
 	w.condemn(why)
+	w.change(func(known *state) { known.evicted = true })
 }
 
 // condemn fails the pod, unless it is ending already.

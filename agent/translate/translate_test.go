@@ -59,6 +59,16 @@ func TestResolvConf(t *testing.T) {
 	}
 }
 
+func TestAPrivilegedContainerIsToldThatAppArmorDoesNotHoldIt(t *testing.T) {
+	pod := &corev1.Pod{Spec: corev1.PodSpec{
+		SecurityContext: &corev1.PodSecurityContext{AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeRuntimeDefault}},
+		Containers:      []corev1.Container{{Name: "held"}, {Name: "free", SecurityContext: &corev1.SecurityContext{Privileged: new(true)}}},
+	}}
+	if said := WithoutEffect(pod); len(said) != 1 || said[0] != "securityContext.appArmorProfile of container free (it is privileged)" {
+		t.Errorf("it is told %q", said)
+	}
+}
+
 func TestPodLimits(t *testing.T) {
 	const limited = `{resources: {limits: {cpu: 1, memory: 100}, requests: {cpu: 100m}}}`
 	for spec, want := range map[string]string{

@@ -143,6 +143,8 @@ func WithoutEffect(pod *corev1.Pod) (settings []string) {
 		if ptr.Deref(own.Privileged, false) {
 			profile := cmp.Or(own.SeccompProfile, shared.SeccompProfile)
 			note(profile != nil && profile.Type != corev1.SeccompProfileTypeUnconfined, "seccompProfile", "it is privileged")
+			confined := effectiveSecurity(pod, &container).AppArmorProfile
+			note(confined != nil && confined.Type == corev1.AppArmorProfileTypeRuntimeDefault, "appArmorProfile", "it is privileged")
 			note(own.Capabilities != nil && len(own.Capabilities.Drop) > 0, "capabilities.drop", "it is privileged")
 		}
 	}

@@ -191,6 +191,11 @@ func TestContainerdNode(t *testing.T) {
 			other.create("p", `containers: [{image: "`+image+`", imagePullPolicy: IfNotPresent}]`)
 			s.contains("message", podMain(other.await("p", podWaitsFor("ImagePullBackOff"))).State.Waiting.Message, "authoriz")
 		},
+		"a-privileged-debugger-joins-a-plain-pod": func(s podSpace) {
+			s.start("p", `containers: [{}]`)
+			s.patch("p", `{"spec":{"ephemeralContainers":[{"name":"debug","image":"`+harness.Image+`","command":["true"],"securityContext":{"privileged":true}}]}}`, "ephemeralcontainers")
+			s.awaitEvent("Created container: debug")
+		},
 		"image-load-is-refused": func(s podSpace) {
 			_, err := harness.Run(n.Command("image", "load", filepath.Join(n.Dir, "pause.tar")))
 			s.contains("error", fmt.Sprint(err), "ctr -n k8s.io images import")

@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"syscall"
@@ -12,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/remotecommand"
 
 	"skiff/test/harness"
 )
@@ -134,6 +136,40 @@ func TestPodIsEvictedFromAFullDisk(t *testing.T) {
 	s.contains("status", pod.Status.Reason+": "+pod.Status.Message+podConditions(pod), "Evicted: The node was low on resource: ephemeral-storage", "DisruptionTarget=True")
 	s.awaitText("the node", func() string { return c.Kubectl("get", "node", podNode, "-o", "yaml") }, "KubeletHasDiskPressure")
 	s.await("modest", harness.PodReady)
+}
+
+func TestPodEvictionTakesOnlyThePodThatFillsTheDisk(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	c.OnNode(podNode, "mount", "-t", "tmpfs", "-o", "size=64m", "none", "/var/lib/kubelet")
+	c.Crash(podNode, "agent")
+	const volume = `volumes: [{name: v, emptyDir: {%s}}], containers: [{name: main, image: ` + harness.Image + `, volumeMounts: [{name: v, mountPath: /v}], command: [sh, -c, "%s; exec sleep 3600"]}]`
+	s.check(os.WriteFile(c.NodePath(podNode, "/var/lib/skiff/agent/manifests/static.yaml"), fmt.Appendf(nil,
+		`{apiVersion: v1, kind: Pod, metadata: {name: static, namespace: %s}, spec: {`+volume+`}}`, s.namespace, "sizeLimit: 1Mi", "head -c 35000000 /dev/zero >/v/f"), 0o600))
+	s.awaitEvent("A critical or static pod is not evicted for that")
+	s.start("elsewhere", fmt.Sprintf(`{`+volume+`}`, "", "echo >/v/f; head -c 40000000 /dev/zero >/f"))
+	s.start("stopping", fmt.Sprintf(`{terminationGracePeriodSeconds: 3600, `+volume+`}`, "", "trap '' TERM; touch /deaf"))
+	s.awaitShell("stopping", "test -e /deaf && echo yes", "yes")
+	s.check(s.pods().Delete(t.Context(), "stopping", metav1.DeleteOptions{}))
+	s.awaitEvent("Stopping container main")
+	// The eviction may cut the command short.
+	_ = s.stream("stopping", remotecommand.StreamOptions{Stdout: io.Discard}, "sh", "-c", "head -c 29000000 /dev/zero >/v/f")
+
+	s.awaitGone("stopping")
+	s.awaitText("the node", func() string { return s.node(podNode).Spec.String() }, corev1.TaintNodeDiskPressure)
+	for _, name := range []string{"elsewhere", "static-" + podNode} {
+		s.equal("reason of "+name, s.await(name, harness.PodReady).Status.Reason, "")
+	}
+}
+
+func TestPodsOfAnEarlierReleaseKeepTheirRuntime(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	s := newPodSpace(t, c.Config)
+	s.start("p", `containers: [{}]`)
+	s.contains("a change of runtime", c.OnNode(podNode, "sh", "-ec", `rm /run/skiff/agent/runtime-in-use
+		! /run/skiff-node/skiff agent --config /run/skiff-node/agent.yaml --data-dir /run/other --runtime-endpoint /run/none.sock 2>&1`), "first run skiff agent --stop-pods")
 }
 
 func TestPodsAreKeptFromADiskWithoutInodes(t *testing.T) {
