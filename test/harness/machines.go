@@ -1,7 +1,6 @@
 package harness
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -39,7 +38,7 @@ const (
 )
 
 // RootsDir is where that script keeps them.
-func RootsDir() string { return cmp.Or(os.Getenv("SKIFF_TEST_MACHINES"), "/var/tmp/skiff-machines") }
+const RootsDir = "/var/tmp/skiff-machines"
 
 // Network joins one test's machines to each other and to the throwaway host.
 type Network struct {
@@ -87,7 +86,7 @@ func (n *Network) HostAddress() netip.Addr { return n.host.Addr() }
 // Boot returns the machines once all their services have started.
 func (n *Network) Boot(root Root, names ...string) (machines []*Machine) {
 	n.t.Helper()
-	if _, err := os.Stat(filepath.Join(RootsDir(), "recipe")); err != nil {
+	if _, err := os.Stat(filepath.Join(RootsDir, "recipe")); err != nil {
 		n.t.Fatalf("%v; make test builds the machines' root", err)
 	}
 	for _, name := range names {
@@ -156,7 +155,7 @@ func (m *Machine) bootOnce(ctx context.Context, groups enclosure.Groups) error {
 		if err := m.plugIn(host); err != nil {
 			return err
 		}
-		first = inside.Shell(bootScript, filepath.Join(RootsDir(), string(m.root)), m.disk(), m.Name)
+		first = inside.Shell(bootScript, filepath.Join(RootsDir, string(m.root)), m.disk(), m.Name)
 		first.Stderr = &complaint
 		return first.Start()
 	})
