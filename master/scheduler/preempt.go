@@ -37,7 +37,7 @@ func (s *search) mayPreempt() bool {
 	for priority := range s.cluster.priorities {
 		outranksSome = outranksSome || priority < s.priority
 	}
-	return outranksSome && ptr.Deref(s.pod.Spec.PreemptionPolicy, "") != corev1.PreemptNever && s.claimProblem == ""
+	return outranksSome && s.claimProblem == ""
 }
 
 // preempt returns the least harmful clearance for a pod that fits nowhere. Its
@@ -87,8 +87,9 @@ func (s *search) clear(h *host) clearance {
 		return clearance{}
 	}
 	var lesser []*tenant
+	polite := ptr.Deref(s.pod.Spec.PreemptionPolicy, "") == corev1.PreemptNever // it still goes before a nominee
 	for _, other := range h.tenants {
-		if other.priority < s.priority {
+		if other.priority < s.priority && (other.nominee || !polite) {
 			lesser = append(lesser, other)
 			s.suppose(other, -1)
 		}

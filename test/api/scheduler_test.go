@@ -145,6 +145,19 @@ func TestGreaterPodDisplacesANomineeWithoutDeletingIt(t *testing.T) {
 	s.get(pods).has("items[*].metadata.name", "critical high")
 }
 
+func TestPodThatNeverPreemptsStillGoesBeforeALesserNominee(t *testing.T) {
+	s := start(t)
+	s.addNode("a", "")
+	s.create(priorities, named("high")+"value: 100")
+	s.create(priorities, named("polite")+"value: 200\npreemptionPolicy: Never")
+	s.create(pods, named("low")+podSpec("nodeName: a", fmt.Sprintf(cpus, 2)))
+	s.create(pods, named("high")+podSpec("priorityClassName: high", fmt.Sprintf(cpus, 4)))
+	s.await(pods, leaving, "low")
+	s.create(pods, named("polite")+podSpec("priorityClassName: polite", fmt.Sprintf(cpus, 2)))
+	s.await(pods+"/polite", "spec.nodeName", "a")
+	s.await(pods+"/high", "status.nominatedNodeName", "")
+}
+
 func TestPreemptionOutlastsARestartWithNoMoreVictims(t *testing.T) {
 	s := start(t)
 	s.create(priorities, named("high")+"value: 100")
