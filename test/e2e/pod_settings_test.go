@@ -21,7 +21,9 @@ import (
 
 // podSetAgent restarts the node's agent with further lines in its configuration.
 func podSetAgent(c *harness.Cluster, lines ...string) {
-	c.OnNode(podNode, "sh", "-c", `printf '\n%s\n' "$0" >>/run/skiff-node/agent.yaml`, strings.Join(lines, "\n"))
+	for _, line := range lines { // in place of the empty value that up may have written
+		c.OnNode(podNode, "sh", "-c", `sed -i "/^${0%%:*}:/d" "$1" && printf '\n%s\n' "$0" >>"$1"`, line, "/run/skiff-node/agent.yaml")
+	}
 	c.Crash(podNode, "agent")
 }
 
