@@ -158,7 +158,10 @@ func downCommand() *cli.Command {
 }
 
 func down(c *cli.Context) error {
-	cluster, _, err := findCluster(c)
+	cluster, described, err := findCluster(c)
+	if err == nil {
+		err = cluster.Matches(described)
+	}
 	if err != nil {
 		return err
 	}

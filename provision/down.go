@@ -34,7 +34,11 @@ func (c *Cluster) Purge(ctx context.Context, reporter Reporter) error {
 		defer unlock()
 	}
 	if c.Exists() {
-		if err := reporter.Confirm(fmt.Sprintf("Delete cluster %q with all its objects, images and volumes?", c.Spec.Name)); err != nil {
+		question := fmt.Sprintf("Delete cluster %q with all its objects, images and volumes?", c.Spec.Name)
+		if c.Spec.Provider == SSHProvider {
+			question = "This is on " + c.Spec.outlineMachines() + ".\n" + question
+		}
+		if err := reporter.Confirm(question); err != nil {
 			return err
 		}
 		err := c.stop(ctx, reporter, c.stopTitle("Delete"), c.provider.Destroy)

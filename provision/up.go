@@ -177,10 +177,10 @@ func (b *bringUp) settle(context.Context) (err error) {
 	if b.wanted, err = b.wanted.settle(b.before, b.used); err != nil {
 		return err
 	}
-	if b.failures[keyOf(b.wanted.master())] != nil {
+	b.target = b.describe(b.wanted)
+	if b.refuseStrangers(); b.failures[keyOf(b.wanted.master())] != nil {
 		return errNoMaster
 	}
-	b.target = b.describe(b.wanted)
 	b.target.Mirrors, err = b.wanted.Extras.mirrorsFile()
 	if err == nil {
 		b.target.AddOns, err = b.wanted.Extras.readAddOns()
@@ -260,6 +260,9 @@ func (b *bringUp) start(ctx context.Context) error {
 		// A local master may be among the machines that have to start.
 		if known, err = b.nodeStates(ctx); err != nil && b.wanted.remote() {
 			return fmt.Errorf("ask the master: %w", err)
+		}
+		if err := b.refuseNamesakes(known); err != nil {
+			return err
 		}
 	}
 	return b.each(provider.StartStep, func(machine provider.Machine) error {

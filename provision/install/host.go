@@ -68,6 +68,7 @@ func (i *installation) noteBefore() {
 	if i.Owner != "" {
 		r.Owner = i.Owner
 	}
+	r.Node = i.Agent.NodeName
 	r.Master, r.PodRange, r.ServiceRange = i.Master != nil, i.purpose.PodRange, i.purpose.ServiceRange
 }
 

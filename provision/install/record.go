@@ -25,8 +25,7 @@ const (
 
 // record says what was done to the machine. Each entry is saved before its deed.
 type record struct {
-	// Owner is the cluster.yaml that manages the machine, if one does.
-	Owner string `json:"owner,omitempty"`
+	provider.Installation
 	// Master is set once the machine holds a cluster's data.
 	Master       bool         `json:"master,omitempty"`
 	PodRange     netip.Prefix `json:"podRange,omitzero"`

@@ -71,6 +71,8 @@ type Survey struct {
 	Name    string
 	Address netip.Addr
 	Routes  ranges.Used
+	// Installed is nil unless Skiff has been installed there.
+	Installed *Installation
 	// Work is what bringing it up will do to it, for a plan.
 	Work []string
 }

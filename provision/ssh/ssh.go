@@ -51,20 +51,9 @@ type host struct {
 	// program is the digest of provider.Program, or empty.
 	program string
 	// record is nil unless Skiff has been installed there.
-	record *struct{ Owner string }
+	record *provider.Installation
 	// running is set if its agent runs.
 	running bool
-}
-
-// foreign says whose the machine is, unless it is free or the cluster's own.
-func (h *host) foreign(cluster provider.Cluster) string {
-	switch {
-	case h.record == nil || h.record.Owner == cluster.Owner:
-		return ""
-	case h.record.Owner == "":
-		return "belongs to a cluster that skiff up did not create"
-	}
-	return fmt.Sprintf("belongs to the cluster %q", h.record.Owner)
 }
 
 // New takes the path of Skiff's binary for any architecture that has a special one.
@@ -148,7 +137,7 @@ func (p *Provider) Survey(ctx context.Context, machine provider.Machine) (found 
 		return found, err
 	}
 	wanted, err := p.binaryFor(h)
-	found = provider.Survey{Name: h.name, Routes: ranges.InRoutes(h.routes, h.name)}
+	found = provider.Survey{Name: h.name, Routes: ranges.InRoutes(h.routes, h.name), Installed: h.record}
 	if address, _ := netip.ParseAddr(h.reachedAt); address.Is4() && !address.IsLoopback() {
 		found.Address = address
 	}
@@ -175,13 +164,10 @@ sync "$1.new"
 mv "$1.new" "$1"`
 
 // Prepare implements provider.Provider.
-func (p *Provider) Prepare(ctx context.Context, cluster provider.Cluster, machine provider.Machine) error {
+func (p *Provider) Prepare(ctx context.Context, _ provider.Cluster, machine provider.Machine) error {
 	h, err := p.reach(ctx, machine)
 	if err != nil {
 		return err
-	}
-	if whose := h.foreign(cluster); whose != "" {
-		return fmt.Errorf("this machine %s; to delete what it holds, run on it: skiff uninstall --purge", whose)
 	}
 	wanted, err := p.binaryFor(h)
 	if err != nil || h.program == wanted.digest {
@@ -313,8 +299,8 @@ func (p *Provider) uninstall(ctx context.Context, cluster provider.Cluster, mach
 	if err != nil || h.program == "" && h.record == nil {
 		return err
 	}
-	if whose := h.foreign(cluster); whose != "" {
-		p.warn(fmt.Sprintf("%s %s, and was left alone", machine.Name, whose))
+	if whose := h.record.Foreign(cluster, machine.Name); whose != "" {
+		p.warn(fmt.Sprintf("%s: the machine at %s %s, and was left alone", machine.Name, machine.Host, whose))
 		return nil
 	}
 	// The binary that installed it knows best how to undo that.

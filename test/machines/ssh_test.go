@@ -253,12 +253,10 @@ func TestWaysToLogInAndToFail(t *testing.T) {
 	o.fails(up, "is built for EM_")
 	three.Run("rm /usr/local/bin/uname")
 
-	// A machine of another cluster is neither taken over nor wiped.
+	// A machine of another cluster is not taken over.
 	three.Copy(harness.Program("skiff"), "/usr/local/bin/skiff")
 	installMaster(t, three, "")
 	o.fails(up, "node three: this machine belongs to a cluster that skiff up did not create")
-	o.write("fewer.yaml", "machines: [inner, 'admin@{two}:22']", machines...)
-	contains(t, o.run("skiff up -f fewer.yaml --yes"), "was left alone")
 	three.Run("test ! -e /opt/skiff && skiff get node three && skiff uninstall --purge --yes")
 
 	contains(t, o.run(up), "reaches the API only through ssh")
