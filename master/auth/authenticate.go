@@ -19,7 +19,12 @@ import (
 	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
+
+	"skiff/internal/pki"
 )
+
+// JoinedAsKey is a user's extra: the UID of the Node whose deletion revokes its certificate.
+const JoinedAsKey = "skiff.io/joined-as"
 
 // Anonymous is the user of a request that carries no credentials.
 var Anonymous = &user.DefaultInfo{Name: user.Anonymous, Groups: []string{user.AllUnauthenticated}}
@@ -79,11 +84,12 @@ func (a *Authenticator) fromCertificate(r *http.Request) (user.Info, error) {
 		return nil, errors.New("the client certificate names no user")
 	}
 	fingerprint := sha256.Sum256(leaf.Raw)
+	extra := map[string][]string{user.CredentialIDKey: {"X509SHA256=" + hex.EncodeToString(fingerprint[:])}}
+	if strings.HasPrefix(leaf.Subject.CommonName, pki.NodeUserPrefix) && leaf.Subject.SerialNumber != "" {
+		extra[JoinedAsKey] = []string{leaf.Subject.SerialNumber}
+	}
 	proof := &verified{
-		user: &user.DefaultInfo{
-			Name: leaf.Subject.CommonName, Groups: withAuthenticated(leaf.Subject.Organization),
-			Extra: map[string][]string{user.CredentialIDKey: {"X509SHA256=" + hex.EncodeToString(fingerprint[:])}},
-		},
+		user:  &user.DefaultInfo{Name: leaf.Subject.CommonName, Groups: withAuthenticated(leaf.Subject.Organization), Extra: extra},
 		until: slices.MinFunc(chains[0], func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter,
 	}
 	known.Store(proof)

@@ -5,6 +5,7 @@ package machines
 import (
 	"context"
 	"crypto"
+	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"net/http"
@@ -15,12 +16,15 @@ import (
 	"testing"
 	"time"
 
+	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/certificate/csr"
 
 	"skiff/internal/joining"
 	"skiff/internal/pki"
@@ -157,6 +161,34 @@ func TestANameHasOneHolder(t *testing.T) {
 	harness.Check(t, errors.Join(err, look(successor)))
 	if err := look(holder); !apierrors.IsUnauthorized(err) {
 		t.Errorf("as its successor, a deleted node gets %v", err)
+	}
+}
+
+func TestACertificateThatANodeAsksForEndsWithItsNode(t *testing.T) {
+	d := openDoor(t)
+	node, err := d.join(joining.Request{Name: "a"}, d.newKey())
+	harness.Check(t, err)
+	key := d.newKey()
+	asked, err := cert.MakeCSR(key.Signer, &pkix.Name{CommonName: pki.NodeUserPrefix + "a", Organization: []string{pki.NodesGroup}}, nil, nil)
+	harness.Check(t, err)
+	name, uid, err := csr.RequestCertificate(node, asked, "", certificatesv1.KubeAPIServerClientKubeletSignerName, nil, []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth}, key.Signer)
+	harness.Check(t, err)
+	requests := d.admin.CertificatesV1().CertificateSigningRequests()
+	request, err := requests.Get(t.Context(), name, metav1.GetOptions{})
+	harness.Check(t, err)
+	request.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateApproved, Status: corev1.ConditionTrue}}
+	_, err = requests.UpdateApproval(t.Context(), name, request, metav1.UpdateOptions{})
+	harness.Check(t, err)
+
+	config := rest.AnonymousClientConfig(d.config)
+	config.KeyData = key.pem
+	config.CertData, err = csr.WaitForCertificate(t.Context(), d.admin, name, uid)
+	harness.Check(t, err)
+	renewed := kubernetes.NewForConfigOrDie(config).CoreV1().Nodes()
+	_, err = renewed.Get(t.Context(), "a", metav1.GetOptions{})
+	harness.Check(t, errors.Join(err, d.admin.CoreV1().Nodes().Delete(t.Context(), "a", metav1.DeleteOptions{})))
+	if _, err := renewed.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{}); !apierrors.IsUnauthorized(err) {
+		t.Errorf("a deleted node's try to come back gave %v", err)
 	}
 }
 

@@ -110,6 +110,10 @@ func (c controller) advance(ctx context.Context, r *request, policy signer) erro
 			addCondition(r, certificatesv1.CertificateFailed, "SignerValidationFailure", refusal.Error())
 		})
 	default:
+		// A node must not trade its certificate for one that outlives its Node.
+		if uid := r.Spec.Extra[auth.JoinedAsKey]; len(uid) > 0 && asked.Subject.CommonName == r.Spec.Username {
+			asked.Subject.SerialNumber = uid[0]
+		}
 		var certificate []byte
 		if certificate, err = c.authority.SignRequest(asked, terms); err == nil {
 			_, err = c.requests.EditStatus(ctx, r, func(r *request) { r.Status.Certificate = certificate })
