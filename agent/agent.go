@@ -194,6 +194,9 @@ func podDirs(dataDir string) pods.Dirs {
 	return pods.Dirs{Data: dataDir, Memory: runDir, Kubelet: kubeletDir, Log: "/var/log"}
 }
 
+// ErasePods deletes what stopped pods keep outside the data directory.
+func ErasePods(config Config) error { return podDirs(config.DataDir).EraseAll() }
+
 // StopPods stops every container gracefully and unmounts what the pods used. It
 // keeps their data, and needs that no agent is running. When ctx ends, it stops
 // waiting and kills them.

@@ -9,7 +9,9 @@ import (
 	"embed"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
+	"strings"
 )
 
 // Unit is a systemd unit's name.
@@ -55,6 +57,17 @@ func (u Unit) Installed() bool {
 
 // CanName reports whether a path means just itself in a unit file.
 func CanName(path string) bool { return regexp.MustCompile(`^/[\w./+-]+$`).MatchString(path) }
+
+// CheckMasterSees refuses a path that the master's sandbox hides.
+func CheckMasterSees(path string) error {
+	target, _ := filepath.EvalSymlinks(path) // it need not exist yet
+	for _, hidden := range []string{"/home", "/root", "/run/user", "/tmp", "/var/tmp"} {
+		if strings.HasPrefix(path+"/", hidden+"/") || strings.HasPrefix(target+"/", hidden+"/") {
+			return fmt.Errorf("the master's sandbox hides %s, and so %s; keep that elsewhere, as in /etc/skiff", hidden, path)
+		}
+	}
+	return nil
+}
 
 // Files returns, by path, what a machine needs to run the units with this program.
 func Files(program string, units ...Unit) (map[string][]byte, error) {

@@ -112,17 +112,7 @@ func (w *worker) erase() error {
 			return err
 		}
 	}
-	if logDir, err := os.Readlink(w.Dirs.marker(w.uid)); err == nil {
-		if w.orphan() {
-			err = w.unlinkLogsIn(logDir)
-		}
-		if err := errors.Join(err, mounts.Remove(logDir), mounts.Remove(w.Dirs.disk(w.uid))); err != nil {
-			return err
-		}
-		if err := os.Remove(w.Dirs.marker(w.uid)); err != nil {
-			return err
-		}
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	if err := w.Dirs.erase(w.uid, w.orphan()); err != nil {
 		return err
 	}
 	w.stopAll()
@@ -131,9 +121,36 @@ func (w *worker) erase() error {
 	return nil
 }
 
+// erase deletes a pod's files, if it has a marker.
+func (d Dirs) erase(uid string, orphan bool) error {
+	logDir, err := os.Readlink(d.marker(uid))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if orphan {
+		err = d.unlinkLogsIn(logDir)
+	}
+	if err := errors.Join(err, mounts.Remove(logDir), mounts.Remove(d.disk(uid))); err != nil {
+		return err
+	}
+	return os.Remove(d.marker(uid))
+}
+
+// EraseAll deletes the volumes and logs of this agent's pods, which have stopped.
+func (d Dirs) EraseAll() error {
+	uids, err := mounts.Names(d.marker(""))
+	for _, uid := range uids {
+		err = errors.Join(err, d.erase(uid, true))
+	}
+	return err
+}
+
 // unlinkLogsIn finds an orphan's links by where they lead, since its name is not known.
-func (w *worker) unlinkLogsIn(logDir string) error {
-	dir := filepath.Join(w.Dirs.Log, "containers")
+func (d Dirs) unlinkLogsIn(logDir string) error {
+	dir := filepath.Join(d.Log, "containers")
 	names, err := mounts.Names(dir)
 	for _, name := range names {
 		if target, _ := os.Readlink(filepath.Join(dir, name)); strings.HasPrefix(target, logDir+"/") { // what is no link is not ours

@@ -38,6 +38,14 @@ func (p Purpose) checkPorts(ctx context.Context) Finding {
 		}
 		_ = listener.Close()
 	}
+	text, _ := os.ReadFile("/proc/sys/net/ipv4/ip_unprivileged_port_start")
+	lowest, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	if listen, err := net.ResolveTCPAddr("tcp", p.Listen); err == nil && listen.Port > 0 && listen.Port < lowest {
+		return Finding{
+			Severity: Problem, Text: fmt.Sprintf("the master has no privileges, so it cannot have a port below %d", lowest),
+			Remedy: "change --listen, or lower the sysctl net.ipv4.ip_unprivileged_port_start for good",
+		}
+	}
 	// The overlay's port stays with its link when an agent stops.
 	if _, err := netlink.LinkByName(servicerules.OverlayLink); err != nil && states[1].PID == 0 {
 		address := ":" + strconv.Itoa(servicerules.OverlayPort)

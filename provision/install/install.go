@@ -193,7 +193,7 @@ func (i *installation) checkConsistent() error {
 	case i.identity != nil && (i.Master.PodRange != i.record.PodRange || i.Master.ServiceRange != i.record.ServiceRange):
 		return fmt.Errorf("the cluster's pod-range is %s and its service-range %s, and they cannot change", i.record.PodRange, i.record.ServiceRange)
 	}
-	return i.checkAuthority()
+	return errors.Join(units.CheckMasterSees(i.Master.Addons), units.CheckMasterSees(i.Master.SchedulerSettings), i.checkAuthority())
 }
 
 func (i *installation) examine(ctx context.Context, reporter Reporter) error {

@@ -166,6 +166,10 @@ func (r *removal) removeUnits(ctx context.Context) error {
 
 // deleteData takes the record last, so that a second run can finish the job.
 func (r *removal) deleteData(ctx context.Context) (err error) {
+	// They may be in folders that stay, and only the agent's data says which are Skiff's.
+	if err := agent.ErasePods(r.Agent); err != nil {
+		return err
+	}
 	// A data-dir that the operator chose may hold more than Skiff's own.
 	doomed := []string{agent.DefaultDataDir, units.MasterSettings, units.AgentSettings, provider.MirrorsFile}
 	if r.record.Master {

@@ -87,7 +87,7 @@ func TestUninstallUndoesExactlyWhatWasDone(t *testing.T) {
 	t.Parallel()
 	m := harness.NewNetwork(t).Boot(harness.Prepared, "only")[0]
 	m.Copy(harness.Program("skiff"), "/root/built/skiff")
-	m.Run("sysctl net.ipv4.conf.all.accept_redirects=0; iptables -A INPUT -p tcp --dport 99 -j DROP; mkdir /var/lib/kubelet; touch /var/lib/kubelet/theirs")
+	m.Run("sysctl net.ipv4.conf.all.accept_redirects=0; iptables -A INPUT -p tcp --dport 99 -j DROP; mkdir -p /var/lib/kubelet/pods/theirs /var/log/pods/theirs /var/log/containers")
 	before, beforeData := hostState(m), purgedState(m)
 	fails(t, m, "/root/built/skiff install master --check", "Add the user skiff-master", "Join as only")
 	same(t, "the machine after --check", beforeData, purgedState(m))
@@ -116,7 +116,13 @@ func TestUninstallUndoesExactlyWhatWasDone(t *testing.T) {
 
 	fails(t, m, "skiff uninstall --purge </dev/null", "This machine is a master", "nothing was deleted")
 	c.works(1)
-	m.Run("skiff uninstall --purge --yes; test -e /var/lib/kubelet/theirs")
+	m.Run("mkdir /srv/disk /var/lib/skiff/agent/disk; touch /srv/disk/precious; mount --bind /srv/disk /var/lib/skiff/agent/disk")
+	m.Run("skiff uninstall --purge --yes; test -e /srv/disk/precious")
+	harness.Eventually(t, func() error {
+		_, err := m.Try("! systemctl is-active var-lib-skiff-agent-disk.mount") // systemd notices a moment later
+		return err
+	})
+	same(t, "what pods have left", "/var/lib/kubelet/pods/theirs\n/var/log/pods/theirs", m.Run("find /var/lib/kubelet/pods /var/log/pods /var/log/containers -mindepth 1"))
 	same(t, "the machine", beforeData, purgedState(m))
 	contains(t, m.Run("/root/built/skiff uninstall"), "nothing to undo")
 }
@@ -183,6 +189,9 @@ func TestDoctorFindsWhatIsInTheWay(t *testing.T) {
 	contains(t, m.Run("skiff doctor"), "✓ systemd", "✓ kernel", "✓ cgroups", "✓ programs", "✓ iptables: NAT", "✓ ports", " clock: ", " disk: ", "✓ addresses", "✓ firewall")
 	fails(t, m, "setpriv --reuid nobody skiff doctor", "sudo")
 	fails(t, m, "skiff install master --listen :22", "ports: cannot have TCP :22", "--listen")
+	fails(t, m, "skiff install master --listen :443", "cannot have a port below 1024")
+	fails(t, m, "cd /root; skiff install master --addons manifests", "sandbox hides /root, and so /root/manifests")
+	fails(t, m, "skiff install master --scheduler-settings /tmp/scheduler.yaml", "sandbox hides /tmp")
 	fails(t, m, "skiff install master --service-range 192.168.0.0/16", "service-range 192.168.0.0/16 overlaps")
 	fails(t, m, "skiff install master --node-address 192.0.2.9", "192.0.2.9 is not this machine's")
 	fails(t, m, "skiff install master --runtime /opt/youki", "missing: /opt/youki")
