@@ -171,7 +171,7 @@ func TestACertificateThatANodeAsksForEndsWithItsNode(t *testing.T) {
 	key := d.newKey()
 	asked, err := cert.MakeCSR(key.Signer, &pkix.Name{CommonName: pki.NodeUserPrefix + "a", Organization: []string{pki.NodesGroup}}, nil, nil)
 	harness.Check(t, err)
-	name, uid, err := csr.RequestCertificate(node, asked, "", certificatesv1.KubeAPIServerClientKubeletSignerName, nil, []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth}, key.Signer)
+	name, uid, err := csr.RequestCertificateWithContext(t.Context(), node, asked, "", certificatesv1.KubeAPIServerClientKubeletSignerName, nil, []certificatesv1.KeyUsage{certificatesv1.UsageClientAuth}, key.Signer)
 	harness.Check(t, err)
 	requests := d.admin.CertificatesV1().CertificateSigningRequests()
 	request, err := requests.Get(t.Context(), name, metav1.GetOptions{})
