@@ -20,6 +20,7 @@ import (
 
 	"skiff/internal/ingressclass"
 	"skiff/master/control"
+	"skiff/master/controllers/nodes"
 	"skiff/master/kinds"
 	"skiff/master/registry"
 	"skiff/master/store"
@@ -88,9 +89,7 @@ type door struct {
 }
 
 func doorOf(node *corev1.Node) door {
-	d := door{node: node.Name, ready: slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
-		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
-	})}
+	d := door{node: node.Name, ready: nodes.IsReady(node)}
 	for _, listed := range slices.Backward(node.Status.Addresses) {
 		if address, err := netip.ParseAddr(listed.Address); err == nil && address.Is4() && listed.Type == corev1.NodeInternalIP && ingressclass.TakesTraffic(node) {
 			d.address = listed.Address

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skiff/master/control"
+	"skiff/master/controllers/nodes"
 	"skiff/master/kinds"
 	"skiff/master/pods"
 	"skiff/master/registry"
@@ -61,10 +62,7 @@ func collectPods(ctx context.Context, h *control.Host, kept Retention) {
 
 // outOfService holds once an operator has vouched that the node is off.
 func outOfService(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }) &&
-		!slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
-			return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
-		})
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }) && !nodes.IsReady(node)
 }
 
 func (c *podCollector) syncNode(ctx context.Context, name string) (time.Duration, error) {

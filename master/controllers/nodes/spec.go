@@ -43,11 +43,11 @@ func Start(ctx context.Context, h *control.Host, tunnels Tunnels, podRange netip
 	k := &keeper{nodes: registry.WriterOf(h.Actor(controllerName), kinds.Nodes), events: h.Recorder(controllerName, kinds.Nodes.Kind), podRange: podRange, promised: map[string]netip.Prefix{}}
 	loop := control.Watch(ctx, h, "node", 8, k.nodes.View, k.sync)
 	k.nodes.OnChange(ctx, func(old, node *corev1.Node) {
-		if old == nil || node != nil && isReady(old) == isReady(node) {
+		if old == nil || node != nil && IsReady(old) == IsReady(node) {
 			return
 		}
 		for _, other := range k.nodes.List("") {
-			if !isReady(other) || other.Spec.PodCIDR == "" {
+			if !IsReady(other) || other.Spec.PodCIDR == "" {
 				loop.AddAfter(control.Key{Name: other.Name}, 100*time.Millisecond)
 			}
 		}
@@ -56,14 +56,15 @@ func Start(ctx context.Context, h *control.Host, tunnels Tunnels, podRange netip
 	evictByTaints(ctx, h)
 }
 
-func isReady(node *corev1.Node) bool { return readiness(node).Status == corev1.ConditionTrue }
+// IsReady reports whether the node last said that it can run pods.
+func IsReady(node *corev1.Node) bool { return readiness(node).Status == corev1.ConditionTrue }
 
 func (k *keeper) sync(ctx context.Context, key control.Key) (time.Duration, error) {
 	node := k.nodes.Get("", key.Name)
 	if node == nil {
 		return 0, nil
 	}
-	evict := !isReady(node) && !lostWithMost(node, k.nodes.List(""))
+	evict := !IsReady(node) && !lostWithMost(node, k.nodes.List(""))
 	taints, changed := taintsFor(node, evict, metav1.Now())
 	podRange := node.Spec.PodCIDR
 	if podRange == "" {
@@ -91,7 +92,7 @@ func lostWithMost(node *corev1.Node, all []*corev1.Node) bool {
 	const together = time.Minute
 	left, lost := 0, 0
 	for _, other := range all {
-		if isReady(other) {
+		if IsReady(other) {
 			left++
 		} else if readiness(other).LastTransitionTime.Sub(readiness(node).LastTransitionTime.Time).Abs() < together {
 			lost++
