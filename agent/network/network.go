@@ -149,8 +149,7 @@ func (n *Network) Services(namespace string) []*corev1.Service { return n.catalo
 // ClusterDNS is the name server for pods. It is invalid while the cluster has
 // no kube-dns Service.
 func (n *Network) ClusterDNS() netip.Addr {
-	address, _ := n.catalog.Get(servicerules.DNSService).ClusterIP()
-	return address
+	return append(n.catalog.Get(servicerules.DNSService).ClusterIPs(), netip.Addr{})[0]
 }
 
 func (n *Network) nodeChanged(old, current *corev1.Node) {

@@ -43,7 +43,7 @@ func peerOf(node *corev1.Node) (found peer) {
 		}
 	}
 	for _, entry := range node.Status.Addresses {
-		if address, ok := catalog.ParseIPv4(entry.Address); ok && entry.Type == corev1.NodeInternalIP {
+		if address, ok := catalog.ParseAddress(entry.Address); ok && entry.Type == corev1.NodeInternalIP {
 			found.address = address
 			break
 		}

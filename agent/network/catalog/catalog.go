@@ -17,7 +17,7 @@ import (
 // Key names a Service.
 type Key = types.NamespacedName
 
-// Entry is a Service and its IPv4 slices. It never changes once handed out.
+// Entry is a Service and its slices of addresses. It never changes once handed out.
 type Entry struct {
 	// Service is nil when there is no such Service.
 	Service *corev1.Service
@@ -64,7 +64,7 @@ func (c *Catalog) UpdateSlice(old, current *discoveryv1.EndpointSlice) {
 }
 
 func serviceOf(slice *discoveryv1.EndpointSlice) Key {
-	if slice == nil || slice.AddressType != discoveryv1.AddressTypeIPv4 {
+	if slice == nil || slice.AddressType == discoveryv1.AddressTypeFQDN {
 		return Key{}
 	}
 	return Key{Namespace: slice.Namespace, Name: slice.Labels[discoveryv1.LabelServiceName]}

@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
+
+	"skiff/internal/ranges"
 )
 
 // Endpoint is one endpoint of a slice, with the API's defaults applied.
@@ -18,6 +20,8 @@ type Endpoint struct {
 	// Draining means terminating but still serving.
 	Draining bool
 	Ports    []discoveryv1.EndpointPort
+	// Hints say which zones and nodes should prefer it.
+	Hints discoveryv1.EndpointHints
 }
 
 // Port returns where the endpoint serves a Service's port.
@@ -39,7 +43,7 @@ func (e Entry) Endpoints() iter.Seq[Endpoint] {
 				if len(endpoint.Addresses) == 0 {
 					continue
 				}
-				address, ok := ParseIPv4(endpoint.Addresses[0])
+				address, ok := ParseAddress(endpoint.Addresses[0])
 				if ok && !yield(Endpoint{
 					Address:  address,
 					Hostname: ptr.Deref(endpoint.Hostname, ""),
@@ -47,6 +51,7 @@ func (e Entry) Endpoints() iter.Seq[Endpoint] {
 					Ready:    ptr.Deref(endpoint.Conditions.Ready, true),
 					Draining: ptr.Deref(endpoint.Conditions.Serving, true) && ptr.Deref(endpoint.Conditions.Terminating, false),
 					Ports:    slice.Ports,
+					Hints:    ptr.Deref(endpoint.Hints, discoveryv1.EndpointHints{}),
 				}) {
 					return
 				}
@@ -74,12 +79,18 @@ func (e Entry) Backends(port corev1.ServicePort, chosen func(Endpoint) bool) []n
 	return slices.Compact(found)
 }
 
-// ClusterIP returns the Service's address, if it has one.
-func (e Entry) ClusterIP() (netip.Addr, bool) {
+// ClusterIPs returns the Service's addresses: none, one, or one of each family.
+func (e Entry) ClusterIPs() []netip.Addr {
 	if e.Service == nil {
-		return netip.Addr{}, false
+		return nil
 	}
-	return ParseIPv4(e.Service.Spec.ClusterIP)
+	return ranges.AddressesIn(append([]string{e.Service.Spec.ClusterIP}, e.Service.Spec.ClusterIPs...)...).All()
+}
+
+// In leaves out the slices of the other family.
+func (e Entry) In(family ranges.Family) Entry {
+	e.Slices = slices.DeleteFunc(slices.Clone(e.Slices), func(slice *discoveryv1.EndpointSlice) bool { return string(slice.AddressType) != string(family) })
+	return e
 }
 
 // Headless reports whether the Service's name stands for its endpoints.
@@ -88,10 +99,7 @@ func (e Entry) Headless() bool {
 }
 
 func (e Entry) namedAddresses() []netip.Addr {
-	var addresses []netip.Addr
-	if address, ok := e.ClusterIP(); ok {
-		addresses = append(addresses, address)
-	}
+	addresses := e.ClusterIPs()
 	for endpoint := range e.Endpoints() {
 		if e.Headless() || endpoint.Hostname != "" {
 			addresses = append(addresses, endpoint.Address)
@@ -100,11 +108,8 @@ func (e Entry) namedAddresses() []netip.Addr {
 	return addresses
 }
 
-// ParseIPv4 returns the address that text spells, if that is an IPv4 one.
-func ParseIPv4(text string) (netip.Addr, bool) {
-	address, err := netip.ParseAddr(text)
-	if err != nil || !address.Is4() {
-		return netip.Addr{}, false
-	}
-	return address, true
+// ParseAddress returns the address that text spells, in either family.
+func ParseAddress(text string) (netip.Addr, bool) {
+	found := ranges.AddressesIn(text)
+	return found[0], found.IsValid()
 }

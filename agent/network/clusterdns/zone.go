@@ -77,7 +77,7 @@ func (n *node) lookUp(services *catalog.Catalog, labels []string) {
 			n.lookUpService(entry, labels[3:])
 		}
 	case len(labels) == 3:
-		if address, ok := catalog.ParseIPv4(strings.ReplaceAll(labels[2], "-", ".")); ok {
+		if address, ok := catalog.ParseAddress(strings.ReplaceAll(labels[2], "-", ".")); ok {
 			n.records = []dns.RR{addressRecord(n.name, address)}
 		}
 	}
@@ -91,9 +91,10 @@ func (n *node) lookUpService(entry catalog.Entry, labels []string) {
 			n.records = []dns.RR{&dns.CNAME{Hdr: header(n.name, dns.TypeCNAME), Target: dns.Fqdn(spec.ExternalName)}}
 		}
 	case len(labels) == 0:
-		if address, ok := entry.ClusterIP(); ok {
+		for _, address := range entry.ClusterIPs() {
 			n.records = append(n.records, addressRecord(n.name, address))
-		} else {
+		}
+		if len(n.records) == 0 {
 			n.addEndpoints(entry, func(catalog.Endpoint) bool { return true })
 		}
 		for _, port := range spec.Ports {
@@ -126,8 +127,10 @@ func (n *node) addPort(entry catalog.Entry, port corev1.ServicePort) {
 		n.records = append(n.records, &dns.SRV{Hdr: header(n.name, dns.TypeSRV), Weight: 100, Port: number, Target: target})
 		n.extra = append(n.extra, addressRecord(target, address))
 	}
-	if address, ok := entry.ClusterIP(); ok {
-		add(serviceName(entry), address, uint16(port.Port))
+	if addresses := entry.ClusterIPs(); len(addresses) > 0 {
+		for _, address := range addresses {
+			add(serviceName(entry), address, uint16(port.Port))
+		}
 		return
 	}
 	for endpoint := range entry.Endpoints() {
@@ -141,7 +144,7 @@ func (n *node) lookUpReverse(services *catalog.Catalog, name string) {
 	reversed, isReverse := strings.CutSuffix(name, ".in-addr.arpa.")
 	octets := strings.Split(reversed, ".")
 	slices.Reverse(octets)
-	address, ok := catalog.ParseIPv4(strings.Join(octets, "."))
+	address, ok := catalog.ParseAddress(strings.Join(octets, "."))
 	if !isReverse || !ok {
 		return
 	}
@@ -153,7 +156,7 @@ func (n *node) lookUpReverse(services *catalog.Catalog, name string) {
 		if entry.Service == nil {
 			continue
 		}
-		if clusterIP, _ := entry.ClusterIP(); clusterIP == address {
+		if slices.Contains(entry.ClusterIPs(), address) {
 			add(serviceName(entry))
 		}
 		for endpoint := range entry.Endpoints() {
@@ -183,6 +186,9 @@ func header(name string, kind uint16) dns.RR_Header {
 }
 
 func addressRecord(name string, address netip.Addr) dns.RR {
+	if address.Is6() {
+		return &dns.AAAA{Hdr: header(name, dns.TypeAAAA), AAAA: address.AsSlice()}
+	}
 	return &dns.A{Hdr: header(name, dns.TypeA), A: address.AsSlice()}
 }
 

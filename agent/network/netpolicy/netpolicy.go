@@ -123,7 +123,7 @@ func AddressOf(pod *corev1.Pod) netip.Addr {
 	if pod.Spec.HostNetwork || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return netip.Addr{}
 	}
-	address, _ := catalog.ParseIPv4(pod.Status.PodIP)
+	address, _ := catalog.ParseAddress(pod.Status.PodIP)
 	return address
 }
 

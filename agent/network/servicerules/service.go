@@ -48,10 +48,10 @@ type Service struct {
 
 // PlanService works out one Service's rules. It touches nothing.
 func PlanService(entry catalog.Entry, node Node) *Service {
-	clusterIP, ok := entry.ClusterIP()
-	if !ok {
+	if len(entry.ClusterIPs()) == 0 {
 		return nil
 	}
+	clusterIP := entry.ClusterIPs()[0]
 	if _, foreign := entry.Service.Labels[otherProxyLabel]; foreign {
 		return nil
 	}
@@ -111,12 +111,12 @@ func (p *portPlanner) plan() {
 		p.route(netip.Addr{}, p.port.NodePort, p.externalChain(), reachable)
 	}
 	for _, text := range spec.ExternalIPs {
-		if address, ok := catalog.ParseIPv4(text); ok {
+		if address, ok := catalog.ParseAddress(text); ok {
 			p.route(address, p.port.Port, p.externalChain(), reachable)
 		}
 	}
 	for _, ingress := range p.service.Status.LoadBalancer.Ingress {
-		address, ok := catalog.ParseIPv4(ingress.IP)
+		address, ok := catalog.ParseAddress(ingress.IP)
 		if ok && spec.Type == corev1.ServiceTypeLoadBalancer && ptr.Deref(ingress.IPMode, "") != corev1.LoadBalancerIPModeProxy {
 			p.route(address, p.port.Port, p.balancerChain(), reachable)
 			if address == p.node.Address { // the machine's public address may be another
