@@ -23,7 +23,7 @@ import (
 
 var (
 	other    = flag.String("other", "", "`PROGRAM` that starts the cluster to compare with")
-	only     = flag.String("only", "up,idle,pods,density,api,scale", "which `PARTS` to run")
+	only     = flag.String("only", "up,idle,pods,density,api,scale,services", "which `PARTS` to run")
 	idleFor  = flag.Duration("idle", time.Minute, "how long to watch an idle cluster")
 	isolated = flag.Bool("isolated", false, "the caller has already made throwaway network, mount and PID namespaces")
 )
@@ -57,7 +57,7 @@ func run(ctx context.Context) (err error) {
 	}
 	systems := []system{&skiff{}}
 	if *other != "" {
-		systems = append(systems, driven{*other})
+		systems = append(systems, driven{program: *other})
 	}
 	var results []figures
 	for _, s := range systems {
@@ -67,7 +67,13 @@ func run(ctx context.Context) (err error) {
 		}
 		results = append(results, m.figures)
 	}
-	return report(os.Stdout, results)
+	if len(results[0]) > 0 {
+		err = report(os.Stdout, results)
+	}
+	if err != nil || !wanted("services") {
+		return err
+	}
+	return compareProxies(ctx, os.Stdout, work, archive)
 }
 
 func writeImage(path string) error {

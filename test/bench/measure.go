@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -125,5 +124,5 @@ func (m *measurement) node(ctx context.Context, c *cluster) error {
 }
 
 func medianMilliseconds(times []time.Duration) float64 {
-	return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() * 1000
+	return median(times).Seconds() * 1000
 }

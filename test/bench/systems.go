@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -40,14 +41,22 @@ func call(command *exec.Cmd) error {
 }
 
 // driven is a system behind a program that has these four commands.
-type driven struct{ program string }
+type driven struct {
+	program string
+	// proxyMode, if set, is the mode that its kube-proxy is to run in.
+	proxyMode string
+}
 
-func (d driven) String() string { return filepath.Base(d.program) }
+func (d driven) String() string { return cmp.Or(d.proxyMode, filepath.Base(d.program)) }
 
 func (d driven) prepare(dir string) error { return call(exec.Command(d.program, "prepare", dir)) }
 
 func (d driven) up(dir string, needed level) (string, error) {
-	return filepath.Join(dir, "kubeconfig"), call(exec.Command(d.program, "up", dir, string(needed)))
+	args := []string{"up", dir, string(needed)}
+	if d.proxyMode != "" {
+		args = append(args, "--proxy-mode="+d.proxyMode)
+	}
+	return filepath.Join(dir, "kubeconfig"), call(exec.Command(d.program, args...))
 }
 
 func (d driven) load(dir, archive string) error {
