@@ -31,10 +31,12 @@ var bootScript string
 // Root is a machine's file system, from scripts/build-machine-root.
 type Root string
 
-// A Bare machine lacks the packages that Skiff needs, and can install them.
+// A Bare machine lacks the packages that Skiff needs, and can install them. A Guarded
+// one is Prepared, and has ufw and firewalld, both switched off.
 const (
 	Bare     Root = "bare"
 	Prepared Root = "prepared"
+	Guarded  Root = "guarded"
 )
 
 // RootsDir is where that script keeps them.
