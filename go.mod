@@ -13,8 +13,8 @@ require (
 	github.com/google/btree v1.1.3
 	github.com/google/go-cmp v0.7.0
 	github.com/google/go-containerregistry v0.22.1
-	github.com/gorilla/websocket v1.5.4-0.20250319132907-e064f32e3674
 	github.com/google/uuid v1.6.0
+	github.com/gorilla/websocket v1.5.4-0.20250319132907-e064f32e3674
 	github.com/hashicorp/yamux v0.1.2
 	github.com/miekg/dns v1.1.74
 	github.com/moby/go-archive v0.3.3
@@ -70,6 +70,8 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 	tags.cncf.io/container-device-interface v1.1.2
 )
+
+require github.com/container-storage-interface/spec v1.12.0 // indirect
 
 require (
 	cel.dev/expr v0.25.2 // indirect
