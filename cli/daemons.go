@@ -81,7 +81,7 @@ func masterSettings(config *master.Config) []setting {
 		{name: "pod-range", usage: "give each node a /24 of `RANGE`", fallback: master.DefaultPodRange, set: parsed(&config.PodRange, ranges.Parse)},
 		{name: "addons", usage: "keep the manifests in `DIR` applied", shown: master.AddonsFolder + " in the data directory", set: verbatim(&config.Addons)},
 		{name: "scheduler-settings", usage: "the `FILE` that says how the scheduler compares nodes", set: verbatim(&config.SchedulerSettings)},
-		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler, loadbalancer, ingress", many: true,
+		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler, loadbalancer, ingress, localvolumes", many: true,
 			set: func(part string) error {
 				config.Disable = append(config.Disable, master.Part(part))
 				return nil

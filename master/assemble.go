@@ -12,9 +12,11 @@ import (
 	"skiff/master/auth"
 	"skiff/master/bootstrap"
 	"skiff/master/control"
+	"skiff/master/controllers/attachments"
 	"skiff/master/controllers/autoscalers"
 	"skiff/master/controllers/balancers"
 	"skiff/master/controllers/certificates"
+	"skiff/master/controllers/claims"
 	"skiff/master/controllers/cronjobs"
 	"skiff/master/controllers/daemonsets"
 	"skiff/master/controllers/deployments"
@@ -90,6 +92,8 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		garbage.Start(ctx, h, config.Retention)
 		join.ExpireTokens(ctx, h)
 		policies.Start(ctx, h)
+		claims.Start(ctx, h, config.runs(LocalVolumes))
+		attachments.Start(ctx, h)
 		certificates.Start(ctx, h, k.authority, authorizer)
 		addons.Start(ctx, h, config.Addons)
 	}

@@ -60,6 +60,8 @@ const (
 	// These two stand in for controllers that a cluster may have of its own.
 	LoadBalancer Part = "loadbalancer"
 	Ingress      Part = "ingress"
+	// LocalVolumes is the default StorageClass and its provisioner.
+	LocalVolumes Part = "localvolumes"
 )
 
 func (c *Config) runs(part Part) bool { return !slices.Contains(c.Disable, part) }
@@ -94,7 +96,7 @@ func (c *Config) complete() error {
 		return fmt.Errorf("the Service range %s overlaps the pod range %s", c.ServiceRange, c.PodRange)
 	}
 	for _, part := range c.Disable {
-		if parts := []Part{Controllers, Scheduler, LoadBalancer, Ingress}; !slices.Contains(parts, part) {
+		if parts := []Part{Controllers, Scheduler, LoadBalancer, Ingress, LocalVolumes}; !slices.Contains(parts, part) {
 			return fmt.Errorf("disable: %q is not one of %v", part, parts)
 		}
 	}

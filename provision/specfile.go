@@ -170,7 +170,7 @@ func parseRole(text string) (master bool, err error) {
 }
 
 func parseBuiltIn(text string) (string, error) {
-	if all := []string{"ingress", "loadbalancer"}; !slices.Contains(all, text) {
+	if all := []string{"ingress", "loadbalancer", "localvolumes"}; !slices.Contains(all, text) {
 		return "", fmt.Errorf("%q is not one of the built-in add-ons that can be switched off: %s", text, strings.Join(all, ", "))
 	}
 	return text, nil

@@ -83,7 +83,7 @@ func (c *Chain) Allocate(_ context.Context, request *registry.Request) error {
 
 // Validate charges quota last, once nothing else can refuse.
 func (c *Chain) Validate(ctx context.Context, request *registry.Request) error {
-	return run(ctx, request, c.checkLimits, c.checkMountableSecrets, c.checkPriorityClass, c.checkOverhead, c.preventEscalation, c.checkSigner, refuseAdministratorCertificates, c.checkAdminAccess,
+	return run(ctx, request, c.checkLimits, c.checkMountableSecrets, c.checkPriorityClass, c.checkOverhead, c.checkExpansion, c.preventEscalation, c.checkSigner, refuseAdministratorCertificates, c.checkAdminAccess,
 		c.policies.validate, c.webhooks.validate, c.guardParents, c.chargeQuota)
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"skiff/master/kinds"
 	"skiff/master/registry"
+	"skiff/master/storage"
 	"skiff/master/store"
 )
 
@@ -27,8 +28,7 @@ const (
 	VolumeProtection = "kubernetes.io/pv-protection"
 	ClassProtection  = "kubernetes.io/vac-protection"
 
-	defaultStorageClass = "storageclass.kubernetes.io/is-default-class"
-	olderIngressClass   = "kubernetes.io/ingress.class"
+	olderIngressClass = "kubernetes.io/ingress.class"
 )
 
 func (c *Chain) resolvePriority(_ context.Context, request *registry.Request) error {
@@ -150,7 +150,7 @@ func (c *Chain) completeOther(request *registry.Request) {
 	case *corev1.PersistentVolumeClaim:
 		addFinalizer(obj, ClaimProtection)
 		if _, named := obj.Annotations[corev1.BetaStorageClassAnnotation]; !named && obj.Spec.StorageClassName == nil {
-			obj.Spec.StorageClassName = newestDefault(store.ViewOf(c.store, kinds.StorageClasses), defaultStorageClass)
+			obj.Spec.StorageClassName = storage.In(c.store).DefaultClass()
 		}
 	case *networkingv1.Ingress:
 		if _, named := obj.Annotations[olderIngressClass]; !named && obj.Spec.IngressClassName == nil {

@@ -37,6 +37,10 @@ func (c *Chain) restrictNode(_ context.Context, request *registry.Request) error
 		problem = nodeChangeProblem(node, request)
 	case kinds.Pods.Kind:
 		problem = c.podChangeProblem(node, request)
+	case kinds.PersistentVolumeClaims.Kind:
+		problem = claimChangeProblem(request)
+	case kinds.PersistentVolumes.Kind:
+		problem = volumeChangeProblem(node, request)
 	case kinds.Leases.Kind, kinds.CSINodes.Kind:
 		if request.Object != node {
 			problem = "can only write the object that has its name"

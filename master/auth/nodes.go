@@ -54,6 +54,7 @@ func (a *Authorizer) nodeMay(node string, request authorizer.Attributes) bool {
 			return pod.Namespace == request.GetNamespace() && uses(pod)
 		})
 	}
+	usesClaim := func(pod *corev1.Pod) bool { return slices.Contains(pods.Claims(pod), name) }
 	reads := request.IsReadOnly()
 	switch request.GetAPIGroup() + "/" + request.GetResource() + "/" + request.GetSubresource() {
 	case "/pods/":
@@ -63,11 +64,17 @@ func (a *Authorizer) nodeMay(node string, request authorizer.Attributes) bool {
 		return verb == "watch" || reads && selectsNode(request, node) || verb == "get" && (pod == nil || pod.Spec.NodeName == node)
 	case "/secrets/":
 		return reads && (usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).Secrets, name) }) ||
-			a.servesCertificate(node, request.GetNamespace(), name))
+			a.servesCertificate(node, request.GetNamespace(), name) || a.mountsWithSecret(node, corev1.SecretReference{Namespace: request.GetNamespace(), Name: name}))
 	case "/configmaps/":
 		return reads && usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).ConfigMaps, name) })
 	case "/persistentvolumeclaims/":
-		return verb == "get" && usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).Claims, name) })
+		return reads && usedHere(usesClaim)
+	case "/persistentvolumeclaims/status":
+		return (verb == "get" || verb == "update" || verb == "patch") && usedHere(usesClaim)
+	case "/persistentvolumes/":
+		return a.mayUseVolume(node, request)
+	case "storage.k8s.io/volumeattachments/":
+		return reads && a.mayReadAttachment(node, name)
 	case "/serviceaccounts/":
 		return verb == "get" && usedHere(func(pod *corev1.Pod) bool { return pod.Spec.ServiceAccountName == name })
 	case "/serviceaccounts/token":

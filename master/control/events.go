@@ -1,9 +1,14 @@
 package control
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
@@ -11,15 +16,20 @@ import (
 	"skiff/master/registry"
 )
 
+const eventRecorder = "event-recorder"
+
 // Recorder reports events about the objects of one kind. It never blocks.
 type Recorder struct {
 	events record.EventRecorder
 	kind   *kinds.Kind
+	source corev1.EventSource
+	direct registry.Actor
 }
 
 // Recorder reports in the component's name.
 func (h *Host) Recorder(component string, kind *kinds.Kind) Recorder {
-	return Recorder{h.events.NewRecorder(nil, corev1.EventSource{Component: component}), kind}
+	source := corev1.EventSource{Component: component}
+	return Recorder{h.events.NewRecorder(nil, source), kind, source, h.Actor(eventRecorder)}
 }
 
 // Normal reports what went as it should.
@@ -30,6 +40,24 @@ func (r Recorder) Normal(about kinds.Object, reason, format string, details ...a
 // Warning reports what did not.
 func (r Recorder) Warning(about kinds.Object, reason, format string, details ...any) {
 	r.events.Eventf(r.reference(about), corev1.EventTypeWarning, reason, format, details...)
+}
+
+// Once reports a lasting state. It does nothing while the same report exists,
+// even one by an earlier leader. Unlike the others, it waits for the write.
+func (r Recorder) Once(ctx context.Context, about kinds.Object, eventType, reason, format string, details ...any) {
+	message, now := fmt.Sprintf(format, details...), metav1.Now()
+	name := fmt.Sprintf("%s.%08x", about.GetUID(), crc32.ChecksumIEEE([]byte(reason+message)))
+	namespace, events := cmp.Or(about.GetNamespace(), metav1.NamespaceDefault), registry.WriterOf(r.direct, kinds.Events)
+	if !events.Absent(namespace, name) {
+		return
+	}
+	_, err := events.Create(ctx, &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, InvolvedObject: *r.reference(about), Source: r.source, ReportingController: r.source.Component,
+		Type: eventType, Reason: reason, Message: message, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	})
+	if err != nil && !Overtaken(err) {
+		slog.Warn("cannot record an event", "reason", reason, "namespace", about.GetNamespace(), "name", about.GetName(), "error", err)
+	}
 }
 
 func (r Recorder) reference(obj kinds.Object) *corev1.ObjectReference {

@@ -49,7 +49,7 @@ func NewHost(ctx context.Context, r *registry.Registry) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{Registry: r, Store: r.Store, term: term, events: record.NewBroadcaster(record.WithContext(ctx)), ready: make(chan struct{})}
-	h.events.StartRecordingToSink(eventSink{ctx, h.Actor("event-recorder")})
+	h.events.StartRecordingToSink(eventSink{ctx, h.Actor(eventRecorder)})
 	return h, nil
 }
 

@@ -22,10 +22,7 @@ type (
 )
 
 func csiTraits(resource string) Traits {
-	return Traits{
-		Resource: storagev1.SchemeGroupVersion.WithResource(resource), ReturnDeleted: true, UpdateNeedsVersion: true,
-		Inert: inert("does not call CSI drivers yet"),
-	}
+	return Traits{Resource: storagev1.SchemeGroupVersion.WithResource(resource), ReturnDeleted: true, UpdateNeedsVersion: true}
 }
 
 // CSIDrivers say how a storage driver wants to be called.
@@ -65,10 +62,7 @@ var CSINodes = declare(Declaration[*csiNode]{
 
 // CSIStorageCapacities tell how much room a class has in part of the cluster.
 var CSIStorageCapacities = declare(Declaration[*csiCapacity]{
-	Traits: Traits{
-		Resource: storagev1.SchemeGroupVersion.WithResource("csistoragecapacities"), Namespaced: true, UpdateNeedsVersion: true,
-		Inert: inert(noStorage),
-	},
+	Traits:   Traits{Resource: storagev1.SchemeGroupVersion.WithResource("csistoragecapacities"), Namespaced: true, UpdateNeedsVersion: true},
 	Validate: rules(validateCSICapacity),
 	ValidateUpdate: stillValid(validateCSICapacity, func(root check.At, c, old *csiCapacity) {
 		root.Field("nodeTopology").Immutable(c.NodeTopology, old.NodeTopology)
@@ -79,7 +73,8 @@ var CSIStorageCapacities = declare(Declaration[*csiCapacity]{
 
 // VolumeAttachments ask a driver to attach a volume to a node.
 var VolumeAttachments = declare(Declaration[*attachment]{
-	Traits: csiTraits("volumeattachments"),
+	Traits:  csiTraits("volumeattachments"),
+	Indexes: attachmentIndexes,
 	Default: func(a *attachment) {
 		if inline := a.Spec.Source.InlineVolumeSpec; inline != nil {
 			fill.Resources(inline.Capacity)

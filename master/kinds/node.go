@@ -25,6 +25,7 @@ var Nodes = declare(Declaration[*corev1.Node]{
 	Validate:       rules(validateNode),
 	ValidateUpdate: stillValid(validateNode, validateNodeChange),
 	Warnings:       nodeWarnings,
+	Indexes:        nodeIndexes,
 	Status: &Status[*corev1.Node]{
 		SetOnCreate: true,
 		Prepare:     func(node, _ *corev1.Node) { dropNodeConfig(node) },

@@ -21,11 +21,9 @@ type (
 	claim  = corev1.PersistentVolumeClaim
 )
 
-const noStorage = "does not provision, bind or attach persistent volumes yet"
-
 // PersistentVolumes are pieces of storage that outlive pods.
 var PersistentVolumes = declare(Declaration[*volume]{
-	Traits: Traits{Resource: corev1.SchemeGroupVersion.WithResource("persistentvolumes"), ShortNames: []string{"pv"}, ReturnDeleted: true, Inert: inert(noStorage)},
+	Traits: Traits{Resource: corev1.SchemeGroupVersion.WithResource("persistentvolumes"), ShortNames: []string{"pv"}, ReturnDeleted: true},
 	Default: func(v *volume) {
 		fill.Zero(&v.Status.Phase, corev1.VolumePending)
 		fill.Zero(&v.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
@@ -39,6 +37,7 @@ var PersistentVolumes = declare(Declaration[*volume]{
 	Validate:       rules(validateVolume),
 	ValidateUpdate: stillValid(validateVolume, validateVolumeChange),
 	Warnings:       volumeWarnings,
+	Indexes:        volumeIndexes,
 	Status: &Status[*volume]{Prepare: func(v, old *volume) {
 		moment, before := &v.Status.LastPhaseTransitionTime, old.Status.LastPhaseTransitionTime
 		if v.Status.Phase == old.Status.Phase {
@@ -66,9 +65,10 @@ var PersistentVolumes = declare(Declaration[*volume]{
 var PersistentVolumeClaims = declare(Declaration[*claim]{
 	Traits: Traits{
 		Resource: corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"), Namespaced: true,
-		ShortNames: []string{"pvc"}, ReturnDeleted: true, Inert: inert(noStorage),
+		ShortNames: []string{"pvc"}, ReturnDeleted: true,
 	},
 	Default: defaultClaim,
+	Indexes: claimIndexes,
 	PrepareCreate: func(c *claim) {
 		c.Status.Phase = corev1.ClaimPending
 		volumes.MatchDataSources(&c.Spec)

@@ -50,6 +50,7 @@ var Pods = declare(Declaration[*corev1.Pod]{
 	Columns:       podColumns(),
 	RowConditions: podRowConditions,
 	IndexedField:  "spec.nodeName",
+	Indexes:       podIndexes,
 	Fields: map[string]func(*corev1.Pod) string{
 		"spec.nodeName":            func(pod *corev1.Pod) string { return pod.Spec.NodeName },
 		"spec.host":                func(pod *corev1.Pod) string { return pod.Spec.NodeName },

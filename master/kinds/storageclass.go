@@ -22,7 +22,7 @@ type (
 
 // StorageClasses describe the kinds of volume on offer.
 var StorageClasses = declare(Declaration[*storageClass]{
-	Traits: Traits{Resource: storagev1.SchemeGroupVersion.WithResource("storageclasses"), ShortNames: []string{"sc"}, ReturnDeleted: true, Inert: inert(noStorage)},
+	Traits: Traits{Resource: storagev1.SchemeGroupVersion.WithResource("storageclasses"), ShortNames: []string{"sc"}, ReturnDeleted: true},
 	Default: func(c *storageClass) {
 		fill.Nil(&c.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 		fill.Nil(&c.VolumeBindingMode, storagev1.VolumeBindingImmediate)
@@ -53,7 +53,7 @@ var StorageClasses = declare(Declaration[*storageClass]{
 
 // VolumeAttributesClasses name settings that a volume can change to.
 var VolumeAttributesClasses = declare(Declaration[*attributesClass]{
-	Traits:   Traits{Resource: storagev1.SchemeGroupVersion.WithResource("volumeattributesclasses"), ShortNames: []string{"vac"}, ReturnDeleted: true, Inert: inert(noStorage)},
+	Traits:   Traits{Resource: storagev1.SchemeGroupVersion.WithResource("volumeattributesclasses"), ShortNames: []string{"vac"}, ReturnDeleted: true},
 	Validate: rules(validateAttributesClass),
 	ValidateUpdate: stillValid(validateAttributesClass, func(root check.At, c, old *attributesClass) {
 		root.Field("driverName").ForbidIf(c.DriverName != old.DriverName, "updates to driverName are forbidden.")

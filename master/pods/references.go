@@ -1,7 +1,11 @@
 package pods
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
+
+	"skiff/master/kinds"
 )
 
 // References are the names of the objects that a pod uses in its namespace.
@@ -11,7 +15,7 @@ type References struct {
 
 // Referenced lists what the pod's node has to be able to read.
 func Referenced(pod *corev1.Pod) References {
-	var found References
+	found := References{Claims: Claims(pod)}
 	for _, pull := range pod.Spec.ImagePullSecrets {
 		found.Secrets = append(found.Secrets, pull.Name)
 	}
@@ -19,9 +23,19 @@ func Referenced(pod *corev1.Pod) References {
 		found.addEnvironment(container)
 	}
 	for i := range pod.Spec.Volumes {
-		found.addVolume(pod, &pod.Spec.Volumes[i])
+		found.addVolume(&pod.Spec.Volumes[i])
 	}
 	return found
+}
+
+// Claims names each of the pod's claims once.
+func Claims(pod *corev1.Pod) (names []string) {
+	for i := range pod.Spec.Volumes {
+		if name := kinds.ClaimOf(pod, &pod.Spec.Volumes[i]); name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (r *References) addEnvironment(container *corev1.Container) {
@@ -44,16 +58,12 @@ func (r *References) addEnvironment(container *corev1.Container) {
 	}
 }
 
-func (r *References) addVolume(pod *corev1.Pod, volume *corev1.Volume) {
+func (r *References) addVolume(volume *corev1.Volume) {
 	switch {
 	case volume.Secret != nil:
 		r.Secrets = append(r.Secrets, volume.Secret.SecretName)
 	case volume.ConfigMap != nil:
 		r.ConfigMaps = append(r.ConfigMaps, volume.ConfigMap.Name)
-	case volume.PersistentVolumeClaim != nil:
-		r.Claims = append(r.Claims, volume.PersistentVolumeClaim.ClaimName)
-	case volume.Ephemeral != nil:
-		r.Claims = append(r.Claims, pod.Name+"-"+volume.Name)
 	case volume.CSI != nil && volume.CSI.NodePublishSecretRef != nil:
 		r.Secrets = append(r.Secrets, volume.CSI.NodePublishSecretRef.Name)
 	case volume.ISCSI != nil && volume.ISCSI.SecretRef != nil:

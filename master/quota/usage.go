@@ -99,6 +99,10 @@ func addService(usage corev1.ResourceList, service *corev1.Service) {
 
 func addClaim(usage corev1.ResourceList, claim *corev1.PersistentVolumeClaim) {
 	size := claim.Spec.Resources.Requests[corev1.ResourceStorage]
+	// A request that is lowered after an expansion began may still get what it first asked for.
+	if allocated := claim.Status.AllocatedResources[corev1.ResourceStorage]; allocated.Cmp(size) > 0 {
+		size = allocated
+	}
 	usage[corev1.ResourceRequestsStorage] = size
 	if class := ptr.Deref(claim.Spec.StorageClassName, claim.Annotations[corev1.BetaStorageClassAnnotation]); class != "" {
 		prefix := corev1.ResourceName(class + ".storageclass.storage.k8s.io/")

@@ -11,4 +11,4 @@
 #   - monitoring.yaml
 
 # Built-in add-ons to do without, as when you bring your own.
-# disable: [ingress, loadbalancer]
+# disable: [ingress, loadbalancer, localvolumes]

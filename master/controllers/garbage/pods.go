@@ -34,7 +34,7 @@ func collectPods(ctx context.Context, h *control.Host, kept Retention) {
 		if node != nil {
 			c.absentSince.Delete(node.Name)
 		}
-		if node == nil || outOfService(node) {
+		if node == nil || nodes.OutOfService(node) {
 			byNode.Add(control.Latest(old, node).Name)
 		}
 	})
@@ -53,23 +53,18 @@ func collectPods(ctx context.Context, h *control.Host, kept Retention) {
 			unscheduled.Add(control.KeyOf(old, pod))
 		}
 		if name := pod.Spec.NodeName; name != "" && (old == nil || old.Spec.NodeName == "" || pod.DeletionTimestamp != nil) {
-			if node := c.nodes.Get("", name); node == nil || outOfService(node) {
+			if node := c.nodes.Get("", name); node == nil || nodes.OutOfService(node) {
 				byNode.Add(name)
 			}
 		}
 	})
 }
 
-// outOfService holds once an operator has vouched that the node is off.
-func outOfService(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }) && !nodes.IsReady(node)
-}
-
 func (c *podCollector) syncNode(ctx context.Context, name string) (time.Duration, error) {
 	stranded := c.pods.WithField(name)
 	if !c.nodes.Absent("", name) {
 		node := c.nodes.Get("", name)
-		stranded = slices.DeleteFunc(stranded, func(pod *corev1.Pod) bool { return node == nil || !outOfService(node) || pod.DeletionTimestamp == nil })
+		stranded = slices.DeleteFunc(stranded, func(pod *corev1.Pod) bool { return node == nil || !nodes.OutOfService(node) || pod.DeletionTimestamp == nil })
 	} else if len(stranded) > 0 {
 		since, _ := c.absentSince.LoadOrStore(name, time.Now())
 		if left := c.kept.AbsentNode - time.Since(since.(time.Time)); left > 0 {

@@ -59,6 +59,11 @@ func Start(ctx context.Context, h *control.Host, tunnels Tunnels, podRange netip
 // IsReady reports whether the node last said that it can run pods.
 func IsReady(node *corev1.Node) bool { return readiness(node).Status == corev1.ConditionTrue }
 
+// OutOfService holds once an operator has vouched that the node is off.
+func OutOfService(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeOutOfService }) && !IsReady(node)
+}
+
 func (k *keeper) sync(ctx context.Context, key control.Key) (time.Duration, error) {
 	node := k.nodes.Get("", key.Name)
 	if node == nil {

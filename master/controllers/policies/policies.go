@@ -1,5 +1,5 @@
 // Package policies keeps current what admission and authorization go by: quota
-// usage, disruption budgets, aggregated roles, and the protection of volumes in use.
+// usage, disruption budgets and aggregated roles.
 package policies
 
 import (
@@ -27,7 +27,6 @@ func Start(ctx context.Context, h *control.Host) {
 	aggregateRoles(ctx, h)
 	recountQuotas(ctx, h)
 	countBudgets(ctx, h)
-	protectVolumes(ctx, h)
 }
 
 func aggregateRoles(ctx context.Context, h *control.Host) {
