@@ -8,8 +8,8 @@ import (
 	"net/http"
 	"time"
 
-	"skiff/agent/dialguard"
 	"skiff/agent/streams"
+	"skiff/internal/dialguard"
 )
 
 const dialTimeout = 30 * time.Second

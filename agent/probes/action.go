@@ -28,8 +28,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skiff/agent/cri"
-	"skiff/agent/dialguard"
 	"skiff/agent/translate"
+	"skiff/internal/dialguard"
 	"skiff/internal/version"
 )
 

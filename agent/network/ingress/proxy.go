@@ -20,8 +20,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"skiff/agent/dialguard"
 	"skiff/agent/network/catalog"
+	"skiff/internal/dialguard"
 )
 
 const (

@@ -25,11 +25,12 @@ func Dialer(allowLoopback bool) *net.Dialer {
 		if err != nil {
 			return err
 		}
-		return check(target.Addr(), allowLoopback)
+		return Check(target.Addr(), allowLoopback)
 	}}
 }
 
-func check(address netip.Addr, allowLoopback bool) error {
+// Check says why an address may not be dialled.
+func Check(address netip.Addr, allowLoopback bool) error {
 	switch address = address.Unmap().WithZone(""); {
 	case (address.IsLoopback() || address.IsUnspecified()) && !allowLoopback:
 		return fmt.Errorf("%s is the node's own loopback, which is not allowed", address)

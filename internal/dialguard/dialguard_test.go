@@ -17,7 +17,7 @@ func TestCheck(t *testing.T) {
 		"fe80::1%eth0":     {false, false},
 	} {
 		parsed := netip.MustParseAddr(address)
-		if got := [2]bool{check(parsed, false) == nil, check(parsed, true) == nil}; got != want {
+		if got := [2]bool{Check(parsed, false) == nil, Check(parsed, true) == nil}; got != want {
 			t.Errorf("%s is allowed without and with loopback: got %v, want %v", address, got, want)
 		}
 	}
