@@ -26,7 +26,6 @@ func emptyCluster(t *testing.T, settings string) *cluster {
 	}
 	c := newCluster(read)
 	c.namespaceLabels = func(name string) labels.Set { return labels.Set{"name": name} }
-	c.claimProblem = func(_, name string) string { return "no " + name }
 	return c
 }
 
@@ -60,7 +59,6 @@ func TestPlacement(t *testing.T) {
 		"more than 64 bits":    {"containers: [{resources: {requests: {cpu: 10P, memory: 10E}}}]", "", "", "3 Insufficient cpu, 3 Insufficient memory"},
 		"pod count":            {"nodeSelector: {zone: east}", "", "c c c", "1 Too many pods, 2 node(s) didn't match Pod's node affinity/selector"},
 		"host port":            {"containers: [{ports: [{hostPort: 80}]}]", "", "a b c", "3 node(s) didn't have free ports"},
-		"claim":                {"volumes: [{persistentVolumeClaim: {claimName: absent}}]", "", "", "no absent"},
 		"preferred node":       {preferEast, "", "c c c a b a b a b", "3 Too many pods"},
 		"apart":                {"affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone, " + own + "}]}}", "", "a c", "3 node(s) didn't match pod anti-affinity rules"},
 		"together":             {"affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone, " + own + "}]}}", "", "a b a b a b", "1 node(s) didn't match pod affinity rules"},

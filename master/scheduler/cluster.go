@@ -6,6 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+
+	"skiff/master/control"
 )
 
 // host is a node and its pods. The pods of a node that does not exist are held too.
@@ -16,13 +18,20 @@ type host struct {
 	allocatable amounts
 	requested   amounts
 	ports       map[hostPort]int
+	claims      map[control.Key]int
 	tenants     map[types.UID]*tenant
 }
 
-func (h *host) charge(t *tenant, by int) {
+// charge counts what the pod takes of its node and of the cluster's claims.
+func (c *cluster) charge(t *tenant, by int) {
+	h := t.host
 	h.requested.add(t.requests, int64(by))
 	for _, port := range t.ports {
 		count(h.ports, port, by)
+	}
+	for _, claim := range t.claims {
+		count(h.claims, claim, by)
+		count(c.claimUsers, claim, by)
 	}
 }
 
@@ -36,6 +45,7 @@ type cluster struct {
 	budgets  map[string]map[string]*budget // by namespace and name
 
 	priorities map[int32]int
+	claimUsers map[control.Key]int
 	siblings   map[types.UID]perHost // by owner, without those that are leaving
 	stances    map[string]*stance
 	tallies    map[string]*tally
@@ -47,19 +57,20 @@ type cluster struct {
 
 	// These look things up in the view.
 	namespaceLabels func(name string) labels.Set
-	claimProblem    func(namespace, name string) string
+	depot           *depot
 }
 
 func newCluster(settings Settings) *cluster {
 	return &cluster{
 		settings: settings, byName: map[string]*host{}, tenants: map[types.UID]*tenant{}, priorities: map[int32]int{}, budgets: map[string]map[string]*budget{},
 		siblings: map[types.UID]perHost{}, stances: map[string]*stance{}, tallies: map[string]*tally{}, topologies: map[string]*topology{},
+		claimUsers: map[control.Key]int{},
 	}
 }
 
 func (c *cluster) host(name string) *host {
 	if c.byName[name] == nil {
-		c.byName[name] = &host{name: name, tenants: map[types.UID]*tenant{}, ports: map[hostPort]int{}}
+		c.byName[name] = &host{name: name, tenants: map[types.UID]*tenant{}, ports: map[hostPort]int{}, claims: map[control.Key]int{}}
 	}
 	return c.byName[name]
 }
@@ -107,7 +118,7 @@ func (c *cluster) remove(uid types.UID) {
 }
 
 func (c *cluster) account(t *tenant, by int) {
-	t.host.charge(t, by)
+	c.charge(t, by)
 	count(c.priorities, t.priority, by)
 	if t.owner != "" && !t.leaving() {
 		if c.siblings[t.owner] == nil {

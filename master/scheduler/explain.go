@@ -20,8 +20,8 @@ func (s *search) whyNot() string {
 		return "no nodes available to schedule pods"
 	}
 	lead := fmt.Sprintf("0/%d nodes are available: ", len(hosts))
-	if s.claimProblem != "" {
-		return lead + s.claimProblem + "."
+	if s.problem != "" {
+		return lead + s.problem + "."
 	}
 	refusals, short, mostFree := map[string]int{}, map[corev1.ResourceName]int{}, map[corev1.ResourceName]int64{}
 	for _, h := range hosts {

@@ -2,8 +2,6 @@ package scheduler
 
 import (
 	corev1 "k8s.io/api/core/v1"
-
-	"skiff/master/pods"
 )
 
 // cause says what would have to change for a refusal to lapse.
@@ -14,7 +12,8 @@ const (
 	crowding        // a pod has to leave or shrink
 	otherPods       // a pod that it counts has to come or go
 	itsClaims
-	anyCause = theNode | crowding | otherPods | itsClaims
+	supply   // of volumes, or of room for them
+	anyCause = theNode | crowding | otherPods | itsClaims | supply
 )
 
 // refusal is the zero value if there is none. A lack of resources has no text, since there may be several.
@@ -28,20 +27,16 @@ type search struct {
 	*tenant
 	*outlook
 	company
+	needs
 	cluster *cluster
 	// limits are the spread constraints that must hold, and leanings the others.
 	limits, leanings []spread
-	claimProblem     string
 }
 
 func (c *cluster) search(t *tenant) *search {
 	c.searches++
 	s := &search{tenant: t, cluster: c, outlook: c.outlookFor(t.pod)}
-	for _, claim := range pods.Referenced(t.pod).Claims {
-		if s.claimProblem == "" {
-			s.claimProblem = c.claimProblem(t.pod.Namespace, claim)
-		}
-	}
+	s.surveyClaims()
 	s.surveyCompany()
 	s.surveySpread()
 	return s
@@ -49,7 +44,7 @@ func (c *cluster) search(t *tenant) *search {
 
 // choose returns the best node, or else nil and what stands in the way.
 func (s *search) choose() (best *host, causes cause) {
-	if s.claimProblem != "" {
+	if s.problem != "" {
 		return nil, itsClaims
 	}
 	fitting := make([]*host, 0, len(s.cluster.hosts))
@@ -76,6 +71,11 @@ func (s *search) refusalOf(h *host) refusal {
 	}
 	if len(s.lacking(h, make([]corev1.ResourceName, 0, 4))) > 0 {
 		return refusal{cause: crowding}
+	}
+	if len(s.claims) > 0 {
+		if refused := s.storageRefusal(h); refused.cause != 0 {
+			return refused
+		}
 	}
 	if refused := s.spreadRefusal(h); refused.cause != 0 {
 		return refused

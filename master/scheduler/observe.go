@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -14,36 +13,27 @@ import (
 	"skiff/master/control"
 	"skiff/master/kinds"
 	"skiff/master/pods"
+	"skiff/master/storage"
 	"skiff/master/store"
 )
 
 // observe keeps the cluster and the queue in step with the view.
 func (s *scheduler) observe(ctx context.Context, view *store.Store) {
-	namespaces, claims := store.ViewOf(view, kinds.Namespaces), store.ViewOf(view, kinds.PersistentVolumeClaims)
+	namespaces := store.ViewOf(view, kinds.Namespaces)
 	s.cluster.namespaceLabels = func(name string) labels.Set {
 		if namespace := namespaces.Get("", name); namespace != nil {
 			return namespace.Labels
 		}
 		return nil
 	}
-	s.cluster.claimProblem = func(namespace, name string) string {
-		switch claim := claims.Get(namespace, name); {
-		case claim == nil:
-			return fmt.Sprintf("persistentvolumeclaim %q not found", name)
-		case claim.DeletionTimestamp != nil:
-			return fmt.Sprintf("persistentvolumeclaim %q is being deleted", name)
-		case claim.Status.Phase != corev1.ClaimBound:
-			return "pod has unbound immediate PersistentVolumeClaims"
-		}
-		return ""
-	}
+	s.cluster.depot = newDepot(view)
 	namespaces.OnChange(ctx, locked(s, func(old, namespace *corev1.Namespace) {
 		if old == nil || namespace == nil || !maps.Equal(old.Labels, namespace.Labels) {
 			clear(s.cluster.tallies)
 			s.queue.retryParked(crowding | otherPods)
 		}
 	}))
-	claims.OnChange(ctx, locked(s, func(_, _ *corev1.PersistentVolumeClaim) { s.queue.retryParked(itsClaims) }))
+	s.observeStorage(ctx)
 	store.ViewOf(view, kinds.PodDisruptionBudgets).OnChange(ctx, locked(s, s.budgetChanged))
 	store.ViewOf(view, kinds.Nodes).OnChange(ctx, locked(s, s.nodeChanged))
 	s.pods.OnChange(ctx, locked(s, s.podChanged))
@@ -93,7 +83,8 @@ func (s *scheduler) budgetChanged(old, declared *policyv1.PodDisruptionBudget) {
 
 func (s *scheduler) nodeChanged(old, node *corev1.Node) {
 	same := equality.Semantic.DeepEqual
-	mayFit := old == nil || node == nil || !maps.Equal(old.Labels, node.Labels) || !same(old.Spec, node.Spec) || !same(old.Status.Allocatable, node.Status.Allocatable)
+	mayFit := old == nil || node == nil || !maps.Equal(old.Labels, node.Labels) || !same(old.Spec, node.Spec) || !same(old.Status.Allocatable, node.Status.Allocatable) ||
+		storage.MakesLocal(old) != storage.MakesLocal(node)
 	if mayFit || !same(old.Status.Images, node.Status.Images) {
 		s.cluster.setNode(control.Latest(old, node).Name, node)
 	}

@@ -37,7 +37,7 @@ func (s *search) mayPreempt() bool {
 	for priority := range s.cluster.priorities {
 		outranksSome = outranksSome || priority < s.priority
 	}
-	return outranksSome && s.claimProblem == ""
+	return outranksSome && s.problem == ""
 }
 
 // preempt returns the least harmful clearance for a pod that fits nowhere. Its
@@ -63,7 +63,7 @@ func (s *search) preempt(nominated string) (best clearance) {
 
 // suppose takes a pod out of the search's counts and its node's, or puts it back.
 func (s *search) suppose(other *tenant, by int) {
-	other.host.charge(other, by)
+	s.cluster.charge(other, by)
 	recount := func(c *census) {
 		if c.picks(other) {
 			c.add(other.host, by)

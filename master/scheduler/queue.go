@@ -22,6 +22,10 @@ type candidate struct {
 	causes  cause
 	counted []group
 
+	// These are about its wait for volumes.
+	heldSince  time.Time
+	toldOfWait bool
+
 	explanation explanation
 	quiet       time.Duration
 	quietUntil  time.Time

@@ -80,6 +80,10 @@ func (s *scheduler) next(ctx context.Context) (write func(), found bool) {
 		return nil, false
 	}
 	reserved, held := newTenant(c.pod, c.tried), s.cluster.tenants[c.pod.UID]
+	if s.cluster.ordered(reserved) {
+		s.queue.park(c, itsClaims, nil)
+		return nil, true
+	}
 	c.tried = reserved
 	s.cluster.remove(c.pod.UID)
 	look := s.cluster.search(reserved)
@@ -90,6 +94,9 @@ func (s *scheduler) next(ctx context.Context) (write func(), found bool) {
 	}
 	if held != nil && held.host != room.host {
 		s.queue.retryParked(crowding)
+	}
+	if chosen != nil && len(look.awaited) > 0 {
+		return s.awaitVolumes(ctx, c, look, chosen), true
 	}
 	if chosen != nil {
 		s.cluster.place(reserved, chosen.name)

@@ -7,6 +7,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
+	"skiff/master/control"
 	"skiff/master/pods"
 )
 
@@ -15,11 +16,12 @@ type tenant struct {
 	pod      *corev1.Pod
 	requests amounts
 	ports    []hostPort
+	claims   []control.Key
 	owner    types.UID
 	priority int32
 	*terms
 	host *host // nil until it is placed
-	// nominee marks a pod that only holds its place while its victims leave.
+	// nominee marks a pod that only holds its place while its victims leave or its volumes are made.
 	nominee bool
 }
 
@@ -43,6 +45,9 @@ func newTenant(pod *corev1.Pod, earlier *tenant) *tenant {
 				t.ports = append(t.ports, hostPort{port.HostPort, port.Protocol, port.HostIP})
 			}
 		}
+	}
+	for _, name := range pods.Claims(pod) {
+		t.claims = append(t.claims, control.Key{Namespace: pod.Namespace, Name: name})
 	}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		t.owner = owner.UID

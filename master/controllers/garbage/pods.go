@@ -64,7 +64,9 @@ func (c *podCollector) syncNode(ctx context.Context, name string) (time.Duration
 	stranded := c.pods.WithField(name)
 	if !c.nodes.Absent("", name) {
 		node := c.nodes.Get("", name)
-		stranded = slices.DeleteFunc(stranded, func(pod *corev1.Pod) bool { return node == nil || !nodes.OutOfService(node) || pod.DeletionTimestamp == nil })
+		stranded = slices.DeleteFunc(stranded, func(pod *corev1.Pod) bool {
+			return node == nil || !nodes.OutOfService(node) || pod.DeletionTimestamp == nil
+		})
 	} else if len(stranded) > 0 {
 		since, _ := c.absentSince.LoadOrStore(name, time.Now())
 		if left := c.kept.AbsentNode - time.Since(since.(time.Time)); left > 0 {
