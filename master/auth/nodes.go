@@ -11,6 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
+	"skiff/internal/dnsconfig"
 	"skiff/internal/ingressclass"
 	"skiff/internal/pki"
 	"skiff/internal/tunnel"
@@ -23,6 +24,7 @@ import (
 // writes to the node's own Node, pods and Lease.
 var everyNodeMay = []rbacv1.PolicyRule{
 	Rule("get list watch", "core", "services nodes namespaces"),
+	Rule("get", "core", "endpoints"), // a GlusterFS volume names its servers so
 	Rule("get list watch", "discovery.k8s.io", "endpointslices"),
 	Rule("get list watch", "networking.k8s.io", "networkpolicies ingresses ingressclasses"),
 	Rule("get list watch", "storage.k8s.io", "csidrivers"),
@@ -66,7 +68,8 @@ func (a *Authorizer) nodeMay(node string, request authorizer.Attributes) bool {
 		return reads && (usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).Secrets, name) }) ||
 			a.servesCertificate(node, request.GetNamespace(), name) || a.mountsWithSecret(node, corev1.SecretReference{Namespace: request.GetNamespace(), Name: name}))
 	case "/configmaps/":
-		return reads && usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).ConfigMaps, name) })
+		return reads && (dnsconfig.Concerns(request.GetNamespace(), name) ||
+			usedHere(func(pod *corev1.Pod) bool { return slices.Contains(pods.Referenced(pod).ConfigMaps, name) }))
 	case "/persistentvolumeclaims/":
 		return reads && usedHere(usesClaim)
 	case "/persistentvolumeclaims/status":

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"skiff/internal/dnsconfig"
 	"skiff/master/kinds/check"
 	"skiff/master/kinds/fill"
 	"skiff/master/kinds/podspec"
@@ -28,6 +29,13 @@ var ConfigMaps = declare(Declaration[*corev1.ConfigMap]{
 			root.Field("binaryData").ForbidIf(!maps.EqualFunc(m.BinaryData, old.BinaryData, bytes.Equal), whileImmutable)
 		}
 	}),
+	Warnings: func(m, _ *corev1.ConfigMap) (warnings []string) {
+		_, problems := dnsconfig.Read(m)
+		for _, problem := range problems {
+			warnings = append(warnings, problem.String())
+		}
+		return warnings
+	},
 	Columns: table(column("Data", "The number of keys.", func(m *corev1.ConfigMap) int64 { return int64(len(m.Data) + len(m.BinaryData)) }).as("string")),
 })
 
@@ -107,6 +115,12 @@ func validateConfigMap(root check.At, m *corev1.ConfigMap) {
 	for key := range m.BinaryData {
 		if _, found := m.Data[key]; found {
 			root.Field("data").Key(key).Invalid(key, "duplicate of key present in binaryData")
+		}
+	}
+	if m.Name == dnsconfig.Strict {
+		_, problems := dnsconfig.Read(m)
+		for _, problem := range problems {
+			root.Field("data").Key(problem.Key).Invalid(field.OmitValueType{}, problem.Text)
 		}
 	}
 }
