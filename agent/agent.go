@@ -21,12 +21,14 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"skiff/agent/cgroups"
+	"skiff/agent/csi"
 	"skiff/agent/devices"
 	"skiff/agent/machine"
 	"skiff/agent/mounts"
 	"skiff/agent/network"
 	"skiff/agent/node"
 	"skiff/agent/nodeapi"
+	"skiff/agent/persistent"
 	"skiff/agent/pods"
 	"skiff/agent/static"
 	"skiff/internal/datadir"
@@ -64,6 +66,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	parts.Go(func() error { return a.network.Run(ctx) })
 	parts.Go(func() error { return a.engine.run(ctx, a.node.SetRuntimeFault) })
 	parts.Go(func() error { return a.devices.Run(ctx, a.pods.DevicesChanged) })
+	parts.Go(func() error { return a.drivers.Run(ctx, a.pods.DriverRegistered) })
 	parts.Go(func() error {
 		if !await(ctx, a.pods.Synced()) || !await(ctx, a.network.Ready()) {
 			return nil
@@ -125,13 +128,15 @@ func claim(dataDir string) (*os.File, error) {
 }
 
 type agent struct {
-	engine  *engine
-	network *network.Network
-	devices *devices.Manager
-	pods    *pods.Manager
-	static  static.Folder
-	node    *node.Reporter
-	api     *nodeapi.Server
+	engine     *engine
+	network    *network.Network
+	devices    *devices.Manager
+	drivers    *csi.Registry
+	persistent *persistent.Manager
+	pods       *pods.Manager
+	static     static.Folder
+	node       *node.Reporter
+	api        *nodeapi.Server
 }
 
 func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, error) {
@@ -163,9 +168,12 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 		Client: client, Events: events, Images: store, Name: config.NodeName, Address: config.NodeAddress, Labels: config.Labels, Taints: config.Taints,
 		Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
 	})}
+	if err := a.openMounts(ctx, config, client, events); err != nil {
+		return nil, err
+	}
 	a.network, err = network.New(network.Config{
 		Client: client, Events: events, NodeName: config.NodeName, NodeAddress: config.NodeAddress,
-		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.node.NodeChanged,
+		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.nodeChanged,
 	})
 	if err != nil {
 		return nil, err
@@ -176,7 +184,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	}
 	mirrorPodsChanged := make(chan struct{}, 1)
 	a.pods = pods.NewManager(ctx, pods.Options{
-		Client: client, Events: events, Images: store, Network: a.network, Cgroups: tree, Devices: a.devices, Dirs: podDirs(config.DataDir),
+		Client: client, Events: events, Images: store, Network: a.network, Cgroups: tree, Devices: a.devices, Persistent: a.persistent, Dirs: podDirs(config.DataDir),
 		NodeName: config.NodeName, NodeAddress: config.NodeAddress, Capacity: capacity, Allocatable: allocatable,
 		UnsafeSysctls: config.UnsafeSysctls, MirrorPodsChanged: mirrorPodsChanged,
 	})

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+
+	"skiff/agent/mounts"
 )
 
 // configName sorts first, since a runtime uses the first file that it finds.
@@ -43,7 +45,7 @@ func Install(dirs Dirs, socket string) error {
 // replace never shows the runtime, which watches these folders, half a file.
 func replace(dir, name string, create func(path string) error) error {
 	draft := filepath.Join(dir, "."+name+".new")
-	if err := errors.Join(os.MkdirAll(dir, 0o755), os.RemoveAll(draft)); err != nil {
+	if err := errors.Join(os.MkdirAll(dir, 0o755), mounts.Remove(draft)); err != nil {
 		return err
 	}
 	if err := create(draft); err != nil {
@@ -54,7 +56,7 @@ func replace(dir, name string, create func(path string) error) error {
 
 // Uninstall undoes Install.
 func Uninstall(dirs Dirs) error {
-	return errors.Join(os.RemoveAll(filepath.Join(dirs.Config, configName)), os.RemoveAll(filepath.Join(dirs.Programs, pluginName)))
+	return errors.Join(mounts.Remove(filepath.Join(dirs.Config, configName)), mounts.Remove(filepath.Join(dirs.Programs, pluginName)))
 }
 
 // Serve answers the plugin until the listener fails. attach connects the network

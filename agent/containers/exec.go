@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"skiff/agent/cri"
+	"skiff/agent/mounts"
 )
 
 // drainTime is how long output may pause once a command has exited. A process
@@ -45,7 +46,7 @@ func (r *Runtime) Exec(ctx context.Context, id string, command []string, streams
 	if err != nil {
 		return 0, err
 	}
-	defer func() { _ = os.RemoveAll(dir) }() // otherwise it goes with the bundle
+	defer func() { _ = mounts.Remove(dir) }() // otherwise it goes with the bundle
 	processFile, pidFile := filepath.Join(dir, "process.json"), filepath.Join(dir, "pid")
 	if err := writeJSON(processFile, process); err != nil {
 		return 0, err

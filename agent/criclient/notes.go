@@ -50,7 +50,7 @@ func (r *Runtime) amend(id string, alter func(*note)) error {
 	return err
 }
 
-func (r *Runtime) removeNote(id string) error { return os.RemoveAll(r.notePath(id)) }
+func (r *Runtime) removeNote(id string) error { return mounts.Remove(r.notePath(id)) }
 
 // pruneNotes removes those of containers that went while no agent ran.
 func (r *Runtime) pruneNotes() error {

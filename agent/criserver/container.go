@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"skiff/agent/containers"
 	"skiff/agent/cri"
 	"skiff/agent/machine"
+	"skiff/agent/mounts"
 )
 
 // container is only a record until it is started.
@@ -214,7 +214,7 @@ func (s *Server) RemoveContainer(ctx context.Context, request *runtimeapi.Remove
 	c.box.changing.Lock()
 	defer c.box.changing.Unlock()
 	// The record goes first, or after a crash the container would show as never started.
-	if err := os.RemoveAll(s.containerPath(c)); err != nil {
+	if err := mounts.Remove(s.containerPath(c)); err != nil {
 		return nil, err
 	}
 	if err := s.runtime.RemoveContainer(ctx, c.id); err != nil {

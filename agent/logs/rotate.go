@@ -115,7 +115,7 @@ func Remove(path string) error {
 	defer rotating.Unlock()
 	parts, err := earlierParts(path)
 	for _, part := range append(parts, path, heldPath(path)) {
-		err = errors.Join(err, os.RemoveAll(part))
+		err = errors.Join(err, mounts.Remove(part))
 	}
 	return err
 }

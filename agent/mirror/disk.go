@@ -15,6 +15,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"skiff/agent/mounts"
 	"skiff/internal/datadir"
 )
 
@@ -44,7 +45,7 @@ func (m *Mirror[T]) Forget() error {
 	if m.options.Dir == "" {
 		return nil
 	}
-	return os.RemoveAll(m.path())
+	return mounts.Remove(m.path())
 }
 
 func (m *Mirror[T]) keepSaving(ctx context.Context) {

@@ -31,10 +31,10 @@ func ReadRegular(handle *os.File, limit int64) ([]byte, error) {
 	return data, errors.Join(err, file.Close())
 }
 
-// IsMountPoint reports whether something is mounted at path.
+// IsMountPoint reports whether something is mounted at path. It asks no server, which may be hung.
 func IsMountPoint(path string) (bool, error) {
 	var stat unix.Statx_t
-	if err := unix.Statx(unix.AT_FDCWD, path, 0, 0, &stat); err != nil {
+	if err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, 0, &stat); err != nil {
 		return false, &fs.PathError{Op: "statx", Path: path, Err: err}
 	}
 	return stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0, nil
@@ -149,18 +149,18 @@ func Usage(path string) (int64, error) {
 	linked := map[uint64]bool{}
 	var add func(parent *os.File, name string) error
 	add = func(parent *os.File, name string) error {
-		var stat unix.Stat_t
-		err := unix.Fstatat(int(parent.Fd()), name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+		var stat unix.Statx_t
+		err := unix.Statx(int(parent.Fd()), name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_BASIC_STATS, &stat)
 		switch {
-		case err != nil:
+		case err != nil, stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0:
 		case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
-			total += stat.Blocks * 512
+			total += int64(stat.Blocks) * 512
 			err = eachEntry(parent, name, add)
 		case stat.Nlink < 2:
-			total += stat.Blocks * 512
+			total += int64(stat.Blocks) * 512
 		case !linked[stat.Ino]:
 			linked[stat.Ino] = true
-			total += stat.Blocks * 512
+			total += int64(stat.Blocks) * 512
 		}
 		// The tree's owner may be changing it.
 		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {

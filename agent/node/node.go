@@ -45,7 +45,7 @@ type Options struct {
 	Address netip.Addr
 	// Port is where tools reach the node API, or zero.
 	Port                  int32
-	Labels                map[string]string
+	Labels, Annotations   map[string]string
 	Taints                []corev1.Taint
 	Capacity, Allocatable corev1.ResourceList
 	// OnReady is called once, when pods can first be scheduled here.
@@ -69,6 +69,7 @@ type facts struct {
 	memoryPressure, diskPressure, pidPressure bool
 	devices, healthyDevices                   corev1.ResourceList
 	runtime                                   cri.Info
+	volumesInUse                              []corev1.UniqueVolumeName
 	// runtimeFault is why the runtime cannot run pods, if it cannot.
 	runtimeFault string
 }
@@ -111,6 +112,11 @@ func (r *Reporter) SetDevices(all, healthy corev1.ResourceList) {
 	r.learn(func(f *facts) { f.devices, f.healthyDevices = all, healthy })
 }
 
+// SetVolumesInUse tells which attached volumes are mounted, or about to be.
+func (r *Reporter) SetVolumesInUse(names []corev1.UniqueVolumeName) {
+	r.learn(func(f *facts) { f.volumesInUse = names })
+}
+
 // Register creates the Node or takes it over, trying until ctx ends. A Node
 // that is deleted later stays deleted until the agent starts again.
 func (r *Reporter) Register(ctx context.Context) {
@@ -119,7 +125,7 @@ func (r *Reporter) Register(ctx context.Context) {
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Name}, Spec: corev1.NodeSpec{Taints: r.Taints}}
 		r.identify(node)
 		r.mu.Lock()
-		known := facts{runtime: r.facts.runtime}
+		known := facts{runtime: r.facts.runtime, volumesInUse: r.facts.volumesInUse}
 		r.mu.Unlock()
 		r.describe(&node.Status, known, metav1.Now())
 		if _, err := nodes.Create(ctx, node, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
@@ -147,6 +153,8 @@ func (r *Reporter) identify(node *corev1.Node) {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
 	}
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, tunnel.NodeAnnotation, "true")
+	metav1.SetMetaDataAnnotation(&node.ObjectMeta, "volumes.kubernetes.io/controller-managed-attach-detach", "true")
+	maps.Copy(node.Annotations, r.Annotations)
 }
 
 // Run keeps the Node's status true until ctx ends.
@@ -239,7 +247,7 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 	if known.runtime.MountOptions {
 		status.DeclaredFeatures = append(status.DeclaredFeatures, "VolumeBindMountOptions")
 	}
-	status.DaemonEndpoints.KubeletEndpoint.Port = r.Port
+	status.DaemonEndpoints.KubeletEndpoint.Port, status.VolumesInUse = r.Port, known.volumesInUse
 
 	set := func(kind corev1.NodeConditionType, holds bool, yes, no [2]string) {
 		condition := corev1.NodeCondition{Type: kind, Status: corev1.ConditionFalse, Reason: no[0], Message: no[1], LastHeartbeatTime: now, LastTransitionTime: now}

@@ -5,10 +5,12 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"skiff/agent/machine"
 	"skiff/agent/mounts"
+	"skiff/agent/persistent"
 	"skiff/agent/pods"
 	"skiff/agent/volumes"
 )
@@ -23,21 +25,43 @@ type diskStats struct {
 	UsedBytes      int64       `json:"usedBytes"`
 	InodesFree     int64       `json:"inodesFree"`
 	Inodes         int64       `json:"inodes"`
+	InodesUsed     int64       `json:"inodesUsed,omitempty"`
 }
 
 type volumeStats struct {
 	diskStats
-	Name string `json:"name"`
+	Name  string          `json:"name"`
+	Claim *claimReference `json:"pvcRef,omitempty"`
+}
+
+type claimReference struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
 }
 
 func diskOf(disk machine.Disk) diskStats {
-	return diskStats{metav1.Now(), disk.Available, disk.Total, disk.Total - disk.Available, disk.FreeInodes, disk.Inodes}
+	return diskStats{metav1.Now(), disk.Available, disk.Total, disk.Total - disk.Available, disk.FreeInodes, disk.Inodes, disk.Inodes - disk.FreeInodes}
 }
 
 // part describes something that takes so much of this disk.
 func (d diskStats) part(used int64) *diskStats {
-	d.UsedBytes = used
+	d.UsedBytes, d.InodesUsed = used, 0
 	return &d
+}
+
+// persistentStats has the last figures of a pod's volumes whose data lies outside it.
+func (s *Server) persistentStats(pod *corev1.Pod) (all []volumeStats) {
+	for _, volume := range volumes.Used(pod) {
+		if usage, known := s.Pods.Persistent.Usage(pod, volume); known {
+			stats := volumeStats{diskStats: diskOf(usage.Disk), Name: volume.Name}
+			stats.Time, stats.UsedBytes = metav1.NewTime(usage.At), usage.Used
+			if claim := persistent.ClaimName(pod, volume); claim != "" {
+				stats.Claim = &claimReference{claim, pod.Namespace}
+			}
+			all = append(all, stats)
+		}
+	}
+	return all
 }
 
 // walks keeps what pods' files were last found to take.
@@ -85,14 +109,14 @@ func (p *podStats) addDisk(node diskStats, used pods.DiskUsage) {
 		}
 		path := p.running.VolumePath(volume)
 		disk, err := machine.ReadDisk(path)
-		stats := diskOf(disk) // an emptyDir in memory has its file system to itself
+		stats := *diskOf(disk).part(disk.Total - disk.Available) // an emptyDir in memory has its file system to itself
 		if bytes, onDisk := used.Volumes[volume.Name]; onDisk {
 			stats.UsedBytes = bytes
 		} else if err == nil && volume.EmptyDir == nil {
 			stats.UsedBytes, err = mounts.Usage(path)
 		}
 		if err == nil { // or it has not been set up yet
-			p.Volumes = append(p.Volumes, volumeStats{stats, volume.Name})
+			p.Volumes = append(p.Volumes, volumeStats{diskStats: stats, Name: volume.Name})
 		}
 	}
 }

@@ -64,7 +64,27 @@ func (s *Server) ownMetrics(w http.ResponseWriter, _ *http.Request) error {
 	e.put("kubelet_node_name", fmt.Sprintf("node=%q", s.NodeName), "1")
 	e.put("kubelet_running_pods", "", strconv.Itoa(len(running)))
 	e.put("kubelet_running_containers", `container_state="running"`, strconv.Itoa(containers))
+	s.Pods.Persistent.Measure()
+	shown := map[claimReference]bool{}
+	for _, pod := range running {
+		for _, volume := range s.persistentStats(pod.Pod) {
+			if volume.Claim != nil && !shown[*volume.Claim] {
+				shown[*volume.Claim] = true
+				e.addClaim(volume)
+			}
+		}
+	}
 	return e.send(w)
+}
+
+func (e exposition) addClaim(volume volumeStats) {
+	labels := fmt.Sprintf("namespace=%q,persistentvolumeclaim=%q", volume.Claim.Namespace, volume.Claim.Name)
+	for name, value := range map[string]int64{
+		"capacity_bytes": volume.CapacityBytes, "available_bytes": volume.AvailableBytes, "used_bytes": volume.UsedBytes,
+		"inodes": volume.Inodes, "inodes_free": volume.InodesFree, "inodes_used": volume.InodesUsed,
+	} {
+		e.put("kubelet_volume_stats_"+name, labels, strconv.FormatInt(value, 10))
+	}
 }
 
 func (s *Server) probeMetrics(w http.ResponseWriter, _ *http.Request) error {

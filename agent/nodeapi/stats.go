@@ -123,6 +123,10 @@ func (s *Server) summary(w http.ResponseWriter, r *http.Request) error {
 	}
 	if brief, _ := strconv.ParseBool(r.URL.Query().Get("only_cpu_and_memory")); !brief { // it is usually absent
 		s.addDisks(&all)
+		s.Pods.Persistent.Measure()
+		for i, pod := range all.Pods {
+			all.Pods[i].Volumes = append(pod.Volumes, s.persistentStats(pod.running.Pod)...)
+		}
 	}
 	return writeJSON(w, all)
 }

@@ -89,7 +89,8 @@ func (w *worker) mounts(ctx context.Context, pod *corev1.Pod, next start, env tr
 	for i, wanted := range next.VolumeMounts {
 		volume := findVolume(pod, wanted.Name)
 		subPath, err := subPathOf(wanted, env)
-		mount := translate.Mount(wanted, w.volumes.Path(volume), volumes.Projected(volume) || volume.Image != nil, w.runtime.Info())
+		readOnly := volumes.Projected(volume) || volume.Image != nil || w.volumes.Persistent.Find(volume).ReadOnly
+		mount := translate.Mount(wanted, w.volumes.Path(volume), readOnly, w.runtime.Info())
 		if err == nil && volume.Image != nil {
 			image, err := w.ensureImage(ctx, pod, next.fieldPath(), volume.Image.Reference, volume.Image.PullPolicy)
 			if err != nil {

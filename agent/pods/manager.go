@@ -36,6 +36,7 @@ import (
 	"skiff/agent/mirror"
 	"skiff/agent/mounts"
 	"skiff/agent/network"
+	"skiff/agent/persistent"
 	"skiff/agent/references"
 )
 
@@ -54,6 +55,11 @@ func (d Dirs) marker(uid string) string { return filepath.Join(d.Data, "pods", u
 func (d Dirs) disk(uid string) string   { return filepath.Join(d.Kubelet, "pods", uid) }
 func (d Dirs) memory(uid string) string { return filepath.Join(d.Memory, "pods", uid) }
 
+// Persistent is where the volumes go whose data lies outside their pods.
+func (d Dirs) Persistent() persistent.Dirs {
+	return persistent.Dirs{Data: d.Data, Memory: d.Memory, Kubelet: d.Kubelet}
+}
+
 func (d Dirs) logs(pod *corev1.Pod) string {
 	const longestName = 255
 	name, suffix := pod.Namespace+"_"+pod.Name, "_"+string(pod.UID)
@@ -68,6 +74,7 @@ type Options struct {
 	Network               *network.Network
 	Cgroups               *cgroups.Tree
 	Devices               *devices.Manager
+	Persistent            *persistent.Manager
 	Dirs                  Dirs
 	NodeName              string
 	NodeAddress           netip.Addr
@@ -118,7 +125,7 @@ func (m *Manager) Open(runtime cri.Runtime) error {
 
 // Run runs the node's pods until the manager's context ends. It leaves them running.
 func (m *Manager) Run() {
-	defer m.running.Wait()
+	defer m.awaitWorkers()
 	m.running.Go(func() { m.mirror.Run(m.lifetime) })
 	if !m.await(m.mirror.Loaded()) {
 		return
@@ -147,9 +154,24 @@ func (m *Manager) Run() {
 	}
 }
 
+// awaitWorkers gives up on one that is stuck in the kernel, as on a hung mount.
+func (m *Manager) awaitWorkers() {
+	const patience = 5 * time.Second
+	ended := make(chan struct{})
+	go func() {
+		m.running.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(patience):
+		slog.Warn("leaving work on a pod to the next agent; one of its volumes may be hung")
+	}
+}
+
 func (m *Manager) pruneCopies() {
-	if err := m.configMaps.Prune(); err != nil {
-		slog.Warn("remove unused copies of ConfigMaps", "error", err)
+	if err := errors.Join(m.configMaps.Prune(), m.Persistent.Prune()); err != nil {
+		slog.Warn("remove unused copies of ConfigMaps, claims and volumes", "error", err)
 	}
 }
 
@@ -263,7 +285,7 @@ func (m *Manager) adoptOrphans() {
 	if err != nil {
 		slog.Warn("list the pods that have files here", "error", err)
 	}
-	for _, uid := range slices.Concat(marked, m.runtime.PodUIDs()) {
+	for _, uid := range slices.Concat(marked, m.runtime.PodUIDs(), m.Persistent.PodUIDs()) {
 		orphan := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid)}}
 		for _, run := range m.runtime.Pod(uid).Containers {
 			if run.Exit == nil {

@@ -34,8 +34,9 @@ type plan struct {
 	resizePod bool
 	resize    []member
 	prune     []cri.Container
-	// release frees the volumes and cgroup; erase then removes records and logs.
-	release, erase bool
+	// unmount lets go of claims and the like; release then frees the other volumes and
+	// the cgroup; erase then removes records and logs.
+	unmount, release, erase bool
 	// recheckAt is when the plan will change by itself, or zero.
 	recheckAt time.Time
 }
@@ -209,6 +210,8 @@ func (p *plan) end(s *state) {
 	case len(earlier) > 0:
 	case s.sandbox.ID != "":
 		p.stopSandbox = true
+	case s.mounted || s.unmounting:
+		p.unmount = !s.unmounting && p.due(s, s.obstacles[unmounting].retryAt)
 	case !s.released:
 		p.release = true
 	default:

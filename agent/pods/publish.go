@@ -2,6 +2,7 @@ package pods
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -145,6 +146,9 @@ func (w *worker) refresh(s *state) time.Time {
 		return time.Time{}
 	}
 	next := w.volumes.NextRefresh()
+	if republish := w.volumes.Persistent.NextRefresh(); next.IsZero() || !republish.IsZero() && republish.Before(next) {
+		next = republish
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	r := &w.refresher
@@ -162,6 +166,7 @@ func (w *worker) refresh(s *state) time.Time {
 	w.running.Go(func() {
 		err := w.volumes.Refresh(w.alive, pod)
 		w.holdVariables(pod)
+		err = errors.Join(err, w.volumes.Persistent.Refresh(w.alive, pod, persistentIn(pod)))
 		if err != nil && w.active.Err() == nil {
 			w.warn("", "FailedMount", "%v", err)
 		}

@@ -16,6 +16,7 @@ import (
 
 	"skiff/agent/cri"
 	"skiff/agent/devices"
+	"skiff/agent/mounts"
 	"skiff/agent/network"
 	"skiff/agent/probes"
 	"skiff/agent/translate"
@@ -98,7 +99,7 @@ func (w *worker) preparePod(ctx context.Context, pod *corev1.Pod) error {
 	}
 	// Volumes wait for the master and the sandbox for the kernel, so they overlap.
 	mounted := make(chan error, 1)
-	go func() { mounted <- refuse(w.volumes.SetUp(ctx, pod), "FailedMount", "") }()
+	go func() { mounted <- refuse(w.setUpVolumes(ctx, pod), "FailedMount", "") }()
 	err := w.ensureSandbox(ctx, pod)
 	if err != nil {
 		err = refuse(fmt.Errorf("failed to create pod sandbox: %w", err), "FailedCreatePodSandBox", "")
@@ -119,7 +120,7 @@ func (w *worker) ensureSandbox(ctx context.Context, pod *corev1.Pod) error {
 		config, err := translate.Sandbox(pod, network.ClusterDomain, w.Dirs.logs(pod))
 		if err == nil {
 			// Files that outlive a sandbox would name its address.
-			err = os.RemoveAll(w.etcDir())
+			err = mounts.Remove(w.etcDir())
 		}
 		if err == nil {
 			err = w.runtime.RunSandbox(ctx, config, handler)
@@ -171,6 +172,9 @@ func (w *worker) startContainer(ctx context.Context, pod *corev1.Pod, next start
 	config.Annotations = resourceAnnotations(pod, next.member)
 	config.Annotations[streakAnnotation], config.Annotations[roundAnnotation] = strconv.Itoa(next.streak), strconv.Itoa(next.round)
 	config.Annotations[farewellAnnotation] = encode(farewellOf(pod, next.member))
+	if err := w.addPersistent(pod, next.Container, config); err != nil {
+		return refuse(err, "FailedMount", reasonConfig)
+	}
 	if config.Mounts, err = w.mounts(ctx, pod, next, env, config.Annotations); err != nil {
 		return err
 	}

@@ -48,6 +48,8 @@ type state struct {
 	endingSince time.Time
 	// released says that the pod holds no volume or cgroup.
 	released bool
+	// mounted says that it holds a claim, or another volume whose data lies outside it.
+	mounted, unmounting bool
 
 	starting bool
 	// prepared says that a start has got past the sandbox and the volumes.
@@ -68,8 +70,9 @@ type state struct {
 
 // Keys of obstacles that are no container's name.
 const (
-	wholePod = "/pod"
-	resizing = "/resize"
+	wholePod   = "/pod"
+	resizing   = "/resize"
+	unmounting = "/unmount"
 )
 
 // verdict is a decision of the node against a pod.

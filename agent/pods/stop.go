@@ -68,7 +68,7 @@ func (w *worker) beginStop(s *state, next stop) {
 
 // removeRun deletes a run's files, and last the record that leads to them.
 func (w *worker) removeRun(run cri.Container) error {
-	err := errors.Join(logs.Remove(run.LogPath), os.RemoveAll(w.logLink(run)), os.RemoveAll(w.messagePath(run.Name, run.Attempt)))
+	err := errors.Join(logs.Remove(run.LogPath), mounts.Remove(w.logLink(run)), mounts.Remove(w.messagePath(run.Name, run.Attempt)))
 	if err == nil {
 		err = w.runtime.RemoveContainer(w.alive, run.ID)
 	}
@@ -95,6 +95,7 @@ func (w *worker) release() error {
 		}
 	}
 	w.objects.Release()
+	w.volumes.Persistent.Release()
 	w.change(func(known *state) { known.released = true })
 	w.RoomFreed()
 	return nil
@@ -117,6 +118,7 @@ func (w *worker) erase() error {
 	}
 	w.stopAll()
 	w.objects.Release()
+	w.volumes.Persistent.Release()
 	w.retire(w)
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"skiff/agent/cri"
+	"skiff/agent/persistent"
 	"skiff/agent/references"
 	"skiff/agent/volumes"
 )
@@ -65,6 +66,7 @@ func newWorker(m *Manager, pod *corev1.Pod) *worker {
 	w.volumes = &volumes.Set{
 		DiskDir: m.Dirs.disk(uid), MemoryDir: m.Dirs.memory(uid),
 		Objects: w.objects, Accounts: m.Client.CoreV1().ServiceAccounts(pod.Namespace), Allocatable: m.Allocatable,
+		Persistent: persistent.Pod{Manager: m.Persistent, UID: uid, Name: pod.Name, Event: func(kind, reason, message string) { w.event(kind, "", reason, message) }},
 	}
 	w.alive, w.stopAll = context.WithCancel(m.lifetime)
 	w.active, w.stopActive = context.WithCancel(w.alive)
@@ -195,6 +197,7 @@ func (w *worker) observe() *state {
 	s.pod, s.runtime = w.effective(), w.runtime.Info()
 	// Taken under the lock, this agrees with starting and launching.
 	held := w.runtime.Pod(w.uid)
+	s.mounted = w.volumes.Persistent.Holds()
 	w.mu.Unlock()
 
 	s.now, s.unconfirmed, s.sandbox, s.runs = time.Now(), !w.confirmed(), held.Sandbox, map[string][]cri.Container{}
@@ -230,6 +233,9 @@ func (w *worker) apply(s *state, p plan) (acted bool, err error) {
 	}
 	if len(p.start) > 0 {
 		w.beginStart(s, p.start)
+	}
+	if p.unmount {
+		w.beginUnmount()
 	}
 	if p.resizePod {
 		w.resize(s, p.resize)

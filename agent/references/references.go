@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -123,7 +122,7 @@ func (c *Cache[T]) start(key types.NamespacedName) *watch[T] {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.dir != "" && c.watches[key] == nil {
-			if err := os.RemoveAll(c.copyDir(key)); err != nil {
+			if err := mounts.Remove(c.copyDir(key)); err != nil {
 				slog.Warn("remove unused copy", "resource", c.resource, "name", key, "error", err)
 			}
 		}
@@ -161,7 +160,7 @@ func (c *Cache[T]) Prune() error {
 	names, err := mounts.Names(c.dir)
 	for _, name := range names {
 		if dir := filepath.Join(c.dir, name); !used[dir] {
-			err = errors.Join(err, os.RemoveAll(dir))
+			err = errors.Join(err, mounts.Remove(dir))
 		}
 	}
 	return err

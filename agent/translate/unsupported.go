@@ -3,7 +3,6 @@ package translate
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skiff/agent/machine"
+	"skiff/agent/persistent"
 	"skiff/agent/volumes"
 )
 
@@ -71,23 +71,12 @@ func unsupportedVolume(volume *corev1.Volume) string {
 		}
 	case volume.Projected != nil:
 		for _, source := range volume.Projected.Sources {
-			if name := setField(source); !slices.Contains([]string{"", "configMap", "secret", "downwardAPI", "serviceAccountToken"}, name) {
+			if name := persistent.UnionMember(source); !slices.Contains([]string{"", "configMap", "secret", "downwardAPI", "serviceAccountToken"}, name) {
 				return "projected.sources." + name
 			}
 		}
-	case volume.HostPath == nil && volume.Image == nil && !volumes.Projected(volume):
-		return setField(volume.VolumeSource)
-	}
-	return ""
-}
-
-// setField is the API's name for the member of a union that is set.
-func setField[Union corev1.VolumeSource | corev1.VolumeProjection](union Union) string {
-	for field, value := range reflect.ValueOf(union).Fields() {
-		if !value.IsZero() {
-			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			return name
-		}
+	case volume.HostPath == nil && volume.Image == nil && !volumes.Projected(volume) && !persistent.Handles(volume):
+		return persistent.UnionMember(volume.VolumeSource)
 	}
 	return ""
 }
@@ -95,9 +84,6 @@ func setField[Union corev1.VolumeSource | corev1.VolumeProjection](union Union) 
 // UnsupportedIn names the fields of one container that this node cannot honour.
 func UnsupportedIn(pod *corev1.Pod, container *corev1.Container) (fields []string) {
 	refuse := func(field string) { fields = append(fields, field+" of container "+container.Name) }
-	if len(container.VolumeDevices) > 0 {
-		refuse("volumeDevices")
-	}
 	if len(container.Resources.Claims) > 0 {
 		refuse("resources.claims")
 	}

@@ -97,7 +97,7 @@ func writeVersion(dir string, all files, group *int64) (string, error) {
 	}
 	draft := filepath.Join(dir, dataLink+"_tmp")
 	if err == nil {
-		err = errors.Join(os.RemoveAll(draft), os.Symlink(filepath.Base(version), draft))
+		err = errors.Join(mounts.Remove(draft), os.Symlink(filepath.Base(version), draft))
 	}
 	if err == nil {
 		err = os.Rename(draft, filepath.Join(dir, dataLink))

@@ -36,6 +36,9 @@ func (s *Set) SubPath(volume *corev1.Volume, subPath, slot string) (_ string, er
 	return pinned, mounts.Bind(mounts.FilePath(part), pinned)
 }
 
+// Unpin undoes SubPath, which keeps a volume's file system in use.
+func (s *Set) Unpin() error { return mounts.Remove(filepath.Join(s.MemoryDir, "subpaths")) }
+
 // ReadFile reads a small regular file that a container has written to a volume.
 func (s *Set) ReadFile(volume *corev1.Volume, path string) (_ []byte, err error) {
 	root, err := os.OpenFile(s.Path(volume), unix.O_PATH, 0)

@@ -28,6 +28,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"skiff/agent/mounts"
+	"skiff/agent/persistent"
 	"skiff/agent/references"
 )
 
@@ -40,6 +41,8 @@ type Set struct {
 	Objects            references.Source
 	Accounts           corev1client.ServiceAccountInterface
 	Allocatable        corev1.ResourceList
+	// Persistent has the volumes whose data lies outside the pod. The set only finds them.
+	Persistent persistent.Pod
 
 	// writing is never held while waiting for a master: containers restart without one.
 	writing  sync.Mutex
@@ -54,6 +57,8 @@ func (s *Set) Path(volume *corev1.Volume) string {
 	switch {
 	case volume.HostPath != nil:
 		return volume.HostPath.Path
+	case persistent.Handles(volume):
+		return s.Persistent.Find(volume).Path
 	case volume.EmptyDir != nil:
 		return filepath.Join(s.DiskDir, "volumes", emptyDirKind, volume.Name)
 	default:
@@ -65,10 +70,13 @@ func (s *Set) Path(volume *corev1.Volume) string {
 // can only read those.
 func Projected(volume *corev1.Volume) bool { return projection(volume) != nil }
 
-// Used lists the volumes that some container mounts or reads variables from.
+// Used lists the volumes that some container mounts, has as a device or reads variables from.
 func Used(pod *corev1.Pod) []*corev1.Volume {
 	names := map[string]bool{}
-	note := func(mounts []corev1.VolumeMount, env []corev1.EnvVar) {
+	note := func(mounts []corev1.VolumeMount, devices []corev1.VolumeDevice, env []corev1.EnvVar) {
+		for _, device := range devices {
+			names[device.Name] = true
+		}
 		for _, mount := range mounts {
 			names[mount.Name] = true
 		}
@@ -80,11 +88,11 @@ func Used(pod *corev1.Pod) []*corev1.Volume {
 	}
 	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i := range containers {
-			note(containers[i].VolumeMounts, containers[i].Env)
+			note(containers[i].VolumeMounts, containers[i].VolumeDevices, containers[i].Env)
 		}
 	}
 	for _, container := range pod.Spec.EphemeralContainers {
-		note(container.VolumeMounts, container.Env)
+		note(container.VolumeMounts, container.VolumeDevices, container.Env)
 	}
 	var used []*corev1.Volume
 	for i, volume := range pod.Spec.Volumes {
@@ -101,7 +109,7 @@ func (s *Set) SetUp(ctx context.Context, pod *corev1.Pod) error {
 		var err error
 		switch path := s.Path(volume); {
 		case volume.HostPath != nil:
-			err = checkHostPath(path, ptr.Deref(volume.HostPath.Type, corev1.HostPathUnset))
+			err = mounts.CheckHostPath(path, ptr.Deref(volume.HostPath.Type, corev1.HostPathUnset))
 		case volume.EmptyDir != nil:
 			err = s.makeEmptyDir(path, pod, volume.EmptyDir)
 		case Projected(volume) && !published(path):
@@ -244,38 +252,4 @@ func hugePageSize(pod *corev1.Pod, medium corev1.StorageMedium) (int64, error) {
 	}
 	size, err := apiresource.ParseQuantity(sizes[0])
 	return size.Value(), err
-}
-
-func checkHostPath(path string, kind corev1.HostPathType) error {
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		switch kind {
-		case corev1.HostPathUnset, corev1.HostPathDirectoryOrCreate:
-			return os.MkdirAll(path, 0o755)
-		case corev1.HostPathFileOrCreate:
-			file, err := os.OpenFile(path, os.O_CREATE, 0o644)
-			if err != nil {
-				return err
-			}
-			return file.Close()
-		}
-	} else if err != nil || kind == corev1.HostPathUnset {
-		return err
-	}
-	wanted := map[corev1.HostPathType]struct {
-		mode fs.FileMode
-		noun string
-	}{
-		corev1.HostPathDirectory:         {fs.ModeDir, "directory"},
-		corev1.HostPathDirectoryOrCreate: {fs.ModeDir, "directory"},
-		corev1.HostPathFile:              {0, "file"},
-		corev1.HostPathFileOrCreate:      {0, "file"},
-		corev1.HostPathSocket:            {fs.ModeSocket, "socket file"},
-		corev1.HostPathCharDev:           {fs.ModeDevice | fs.ModeCharDevice, "character device"},
-		corev1.HostPathBlockDev:          {fs.ModeDevice, "block device"},
-	}[kind]
-	if err != nil || info.Mode().Type() != wanted.mode {
-		return fmt.Errorf("hostPath type check failed: %s is not a %s", path, wanted.noun)
-	}
-	return nil
 }
