@@ -23,6 +23,7 @@ import (
 	"skiff/agent/cgroups"
 	"skiff/agent/csi"
 	"skiff/agent/devices"
+	"skiff/agent/localvolumes"
 	"skiff/agent/machine"
 	"skiff/agent/mounts"
 	"skiff/agent/network"
@@ -32,6 +33,7 @@ import (
 	"skiff/agent/pods"
 	"skiff/agent/static"
 	"skiff/internal/datadir"
+	"skiff/internal/localvolume"
 )
 
 const (
@@ -83,6 +85,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		}
 	}
 	run(a.pods.Run)
+	run(func() { localvolumes.Run(ctx, a.shelf) })
 	run(func() { a.pods.RelievePressure(func(p pods.Pressure) { a.node.SetPressure(p.Memory, p.Disk, p.PIDs) }) })
 	run(func() {
 		if await(ctx, a.network.Ready()) {
@@ -135,6 +138,7 @@ type agent struct {
 	persistent *persistent.Manager
 	pods       *pods.Manager
 	static     static.Folder
+	shelf      localvolumes.Config
 	node       *node.Reporter
 	api        *nodeapi.Server
 }
@@ -166,7 +170,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	}
 	a := &agent{engine: engine, node: node.NewReporter(node.Options{
 		Client: client, Events: events, Images: store, Name: config.NodeName, Address: config.NodeAddress, Labels: config.Labels, Taints: config.Taints,
-		Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready,
+		Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready, Annotations: map[string]string{localvolume.DirAnnotation: config.VolumesDir},
 	})}
 	if err := a.openMounts(ctx, config, client, events); err != nil {
 		return nil, err
@@ -188,6 +192,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 		NodeName: config.NodeName, NodeAddress: config.NodeAddress, Capacity: capacity, Allocatable: allocatable,
 		UnsafeSysctls: config.UnsafeSysctls, MirrorPodsChanged: mirrorPodsChanged,
 	})
+	a.shelf = localvolumes.Config{Client: client.CoreV1(), Events: events, NodeName: config.NodeName, Dir: config.VolumesDir}
 	a.static = static.Folder{Dir: filepath.Join(config.DataDir, "manifests"), Client: client, Node: a.network.Node, Pods: a.pods.List, Changed: mirrorPodsChanged}
 	runtime, err := engine.open(ctx, store, a.network, a.pods.Wake)
 	if err != nil {

@@ -43,6 +43,8 @@ type Config struct {
 	Port int
 	// DataDir defaults to DefaultDataDir.
 	DataDir string
+	// VolumesDir holds the volumes of the default class. The default is local-volumes in DataDir.
+	VolumesDir string
 	// Runtime is the OCI runtime program, crun by default.
 	Runtime string
 	// RuntimeHandlers are further OCI runtime programs, by the handler that a
@@ -93,7 +95,10 @@ func (c *Config) completeRuntime() (err error) {
 	handlers := map[string]string{"": c.Runtime, filepath.Base(c.Runtime): c.Runtime}
 	maps.Copy(handlers, c.RuntimeHandlers)
 	c.RuntimeHandlers = handlers
-	c.DataDir, err = filepath.Abs(cmp.Or(c.DataDir, DefaultDataDir))
+	if c.DataDir, err = filepath.Abs(cmp.Or(c.DataDir, DefaultDataDir)); err != nil {
+		return err
+	}
+	c.VolumesDir, err = filepath.Abs(cmp.Or(c.VolumesDir, filepath.Join(c.DataDir, "local-volumes")))
 	return err
 }
 

@@ -131,6 +131,7 @@ func agentSettings(config *agent.Config) []setting {
 		{name: "node-address", usage: "the `ADDRESS` at which other nodes reach this one", shown: "the one that reaches the master",
 			set: parsed(&config.NodeAddress, ranges.ParseAddress)},
 		{name: "data-dir", usage: "keep images and pods in `DIR`", fallback: agent.DefaultDataDir, set: verbatim(&config.DataDir)},
+		{name: "volumes-dir", usage: "keep the default class's volumes in `DIR`", shown: "local-volumes in data-dir", set: verbatim(&config.VolumesDir)},
 		{name: "runtime", usage: "the OCI runtime `PROGRAM`", fallback: "crun", set: verbatim(&config.Runtime)},
 		{name: "kubelet-port", usage: "serve metrics tools on `PORT`, or with 0 on none", fallback: "10250",
 			set: func(text string) error {

@@ -58,7 +58,7 @@ func (m *Mirror[T]) follow(ctx context.Context, failed func()) {
 // watch applies one stream of events, which begins with a whole copy when
 // version is empty. It returns the version to go on from, if there is one.
 func (m *Mirror[T]) watch(ctx context.Context, version string) (string, error) {
-	query := metav1.ListOptions{Watch: true, AllowWatchBookmarks: true, FieldSelector: m.options.FieldSelector, ResourceVersion: version}
+	query := metav1.ListOptions{Watch: true, AllowWatchBookmarks: true, FieldSelector: m.options.FieldSelector, LabelSelector: m.options.LabelSelector, ResourceVersion: version}
 	var initial map[types.NamespacedName]T
 	if version == "" {
 		query.SendInitialEvents, query.ResourceVersionMatch = ptr.To(true), metav1.ResourceVersionMatchNotOlderThan

@@ -38,6 +38,7 @@ type Options[T Object] struct {
 	Resource      string
 	Namespace     string
 	FieldSelector string
+	LabelSelector string
 	// Dir keeps the copy on disk, and may be shared. Empty means memory only.
 	Dir string
 	// OnChange, if set, is called in order after each change is visible, also
