@@ -34,6 +34,7 @@ import (
 	"skiff/agent/static"
 	"skiff/internal/datadir"
 	"skiff/internal/localvolume"
+	"skiff/internal/ranges"
 )
 
 const (
@@ -45,7 +46,8 @@ const (
 	kubeletDir = "/var/lib/kubelet"
 )
 
-// Run runs the agent until ctx ends. Containers keep running when it returns.
+// Run runs the agent until ctx ends, or the machine's address changes. Containers keep
+// running when it returns.
 func Run(ctx context.Context, config Config) (err error) {
 	master, err := config.complete()
 	if err != nil {
@@ -81,15 +83,19 @@ func Run(ctx context.Context, config Config) (err error) {
 			slog.Warn("metrics tools cannot reach this node; set kubelet-port", "error", err)
 		} else {
 			a.node.Port = int32(config.Port)
-			parts.Go(func() error { return a.api.ServeTools(ctx, listener, master, config.NodeAddress) })
+			parts.Go(func() error { return a.api.ServeTools(ctx, listener, master) })
 		}
 	}
 	run(a.pods.Run)
 	run(func() { localvolumes.Run(ctx, a.shelf) })
 	run(func() { a.pods.RelievePressure(func(p pods.Pressure) { a.node.SetPressure(p.Memory, p.Disk, p.PIDs) }) })
 	run(func() {
-		if await(ctx, a.network.Ready()) {
-			a.node.NetworkReady()
+		switch {
+		case !await(ctx, a.network.Ready()):
+		case config.UseCNI:
+			a.network.FollowPlugin(ctx, a.node.NetworkReady)
+		default:
+			a.node.NetworkReady("")
 		}
 	})
 	run(func() {
@@ -160,6 +166,9 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err != nil {
 		return nil, err
 	}
+	if engine.connection != nil {
+		config.CNIBinDir, config.CNIConfDir = engine.connection.CNI.Programs, engine.connection.CNI.Config
+	}
 	tree, err := cgroups.NewTree(allocatable.Cpu().MilliValue(), machine.PodMemory(allocatable), int64(config.PodMaxPIDs))
 	if err != nil {
 		return nil, err
@@ -168,15 +177,21 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err != nil {
 		return nil, err
 	}
-	a := &agent{engine: engine, node: node.NewReporter(node.Options{
-		Client: client, Events: events, Images: store, Name: config.NodeName, Address: config.NodeAddress, Labels: config.Labels, Taints: config.Taints,
+	addresses, err := firstAddresses(config.NodeAddress, master.Host)
+	if err != nil {
+		return nil, err
+	}
+	a := &agent{engine: engine}
+	a.node = node.NewReporter(node.Options{
+		Client: client, Events: events, Images: store, Name: config.NodeName, Addresses: func() ranges.Addresses { return a.network.Addresses() }, Labels: config.Labels, Taints: config.Taints,
 		Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready, Annotations: map[string]string{localvolume.DirAnnotation: config.VolumesDir},
-	})}
+	})
 	if err := a.openMounts(ctx, config, client, events); err != nil {
 		return nil, err
 	}
 	a.network, err = network.New(network.Config{
-		Client: client, Events: events, NodeName: config.NodeName, NodeAddress: config.NodeAddress,
+		Client: client, Events: events, NodeName: config.NodeName, Delegated: config.UseCNI, Plugins: config.plugins(),
+		NodeAddresses: addresses, Locate: func() (ranges.Addresses, error) { return locate(master.Host, config.NodeAddress, addresses) },
 		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.nodeChanged,
 	})
 	if err != nil {
@@ -189,7 +204,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	mirrorPodsChanged := make(chan struct{}, 1)
 	a.pods = pods.NewManager(ctx, pods.Options{
 		Client: client, Events: events, Images: store, Network: a.network, Cgroups: tree, Devices: a.devices, Persistent: a.persistent, Dirs: podDirs(config.DataDir),
-		NodeName: config.NodeName, NodeAddress: config.NodeAddress, Capacity: capacity, Allocatable: allocatable,
+		NodeName: config.NodeName, Capacity: capacity, Allocatable: allocatable,
 		UnsafeSysctls: config.UnsafeSysctls, MirrorPodsChanged: mirrorPodsChanged,
 	})
 	a.shelf = localvolumes.Config{Client: client.CoreV1(), Events: events, NodeName: config.NodeName, Dir: config.VolumesDir}
@@ -199,7 +214,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 		return nil, err
 	}
 	a.node.SetRuntime(runtime.Info())
-	a.api = &nodeapi.Server{NodeName: config.NodeName, DataDir: config.DataDir, Pods: a.pods, Runtime: runtime, Images: store}
+	a.api = &nodeapi.Server{NodeName: config.NodeName, DataDir: config.DataDir, Pods: a.pods, Network: a.network, Runtime: runtime, Images: store}
 	return a, errors.Join(a.network.Retain(runtime.PodUIDs()), a.pods.Open(runtime))
 }
 

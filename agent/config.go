@@ -10,18 +10,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"net/netip"
-	"net/url"
 	"path/filepath"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	nodeutil "k8s.io/component-helpers/node/util"
 
+	"skiff/agent/cni"
+	"skiff/agent/network/delegate"
+	"skiff/internal/ranges"
 	"skiff/internal/version"
 )
 
@@ -37,8 +36,10 @@ type Config struct {
 	Kubeconfig string
 	// NodeName defaults to the host name.
 	NodeName string
-	// NodeAddress defaults to the address that reaches the master.
-	NodeAddress netip.Addr
+	// NodeAddress counts while the machine has it, and otherwise the one that reaches the master.
+	NodeAddress ranges.Addresses
+	// UseCNI hands pod networking to a CNI plugin.
+	UseCNI bool
 	// Port is where metrics tools reach the node API. With zero, they cannot.
 	Port int
 	// DataDir defaults to DefaultDataDir.
@@ -53,8 +54,7 @@ type Config struct {
 	// RuntimeEndpoint is the path of containerd's or CRI-O's socket, to use in place
 	// of the built-in runtime. For [ServeRuntime] it is the socket to serve.
 	RuntimeEndpoint string
-	// CNIBinDir and CNIConfDir are where that runtime looks for CNI plugins and
-	// their configuration. containerd says so itself.
+	// CNIBinDir and CNIConfDir hold CNI plugins and their configuration. containerd says so itself.
 	CNIBinDir, CNIConfDir string
 	// MaxPods defaults to 250.
 	MaxPods int
@@ -120,28 +120,9 @@ func (c *Config) complete() (*rest.Config, error) {
 	if c.NodeName, err = nodeutil.GetHostname(c.NodeName); err != nil {
 		return nil, err
 	}
-	if !c.NodeAddress.IsValid() {
-		if c.NodeAddress, err = addressTowards(master.Host); err != nil {
-			return nil, fmt.Errorf("find this node's address: %w; set node-address", err)
-		}
-	}
 	return master, nil
 }
 
-func addressTowards(server string) (netip.Addr, error) {
-	master, err := url.Parse(server)
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	// Connecting a UDP socket chooses a route, and sends nothing.
-	conn, err := net.Dial("udp4", net.JoinHostPort(master.Hostname(), cmp.Or(master.Port(), "443")))
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	ip := conn.LocalAddr().(*net.UDPAddr).IP
-	if err = conn.Close(); err == nil && ip.IsLoopback() {
-		ip, err = utilnet.ChooseHostInterface()
-	}
-	address, _ := netip.AddrFromSlice(ip) // err says if there is none
-	return address.Unmap(), err
+func (c *Config) plugins() delegate.Dirs {
+	return delegate.Dirs{Programs: cmp.Or(c.CNIBinDir, cni.UsualDirs.Programs), Config: cmp.Or(c.CNIConfDir, cni.UsualDirs.Config)}
 }

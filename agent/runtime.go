@@ -104,7 +104,7 @@ func (e *engine) open(ctx context.Context, store *images.Store, podNetwork cri.N
 	var err error
 	e.external, err = e.connection.Open(ctx, criclient.Options{
 		NotesDir: filepath.Join(e.config.DataDir, "runtime-notes"), CNISocket: filepath.Join(runDir, "cni.sock"),
-		Images: store, Network: podNetwork, OnChange: onChange,
+		Images: store, Network: podNetwork, OwnCNI: e.config.UseCNI, OnChange: onChange,
 	})
 	if err != nil {
 		return nil, err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"path/filepath"
 
 	"k8s.io/client-go/kubernetes"
@@ -16,6 +15,7 @@ import (
 	"skiff/agent/criserver"
 	"skiff/agent/machine"
 	"skiff/agent/network"
+	"skiff/internal/ranges"
 )
 
 // DefaultCRISocket is where ServeRuntime listens.
@@ -60,7 +60,7 @@ func ServeRuntime(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	options.UsePodRange = func(podRange netip.Prefix) error { return podNetwork.StandAlone(ctx, podRange) }
+	options.UsePodRange = func(podRanges ranges.Prefixes) error { return podNetwork.StandAlone(ctx, podRanges) }
 	server, err := criserver.Open(ctx, options, func(onExit func(string)) (*containers.Runtime, error) {
 		return e.openBuiltIn(containers.Options{Images: options.Images, Network: podNetwork, OnExit: onExit, CallerRotatesLogs: true})
 	})
@@ -73,5 +73,5 @@ func ServeRuntime(ctx context.Context, config Config) (err error) {
 
 // offlineNetwork is never run, so its client needs no master.
 func offlineNetwork(config Config) (*network.Network, error) {
-	return network.New(network.Config{Client: kubernetes.New(nil), DataDir: config.DataDir, RunDir: runDir})
+	return network.New(network.Config{Client: kubernetes.New(nil), DataDir: config.DataDir, RunDir: runDir, Plugins: config.plugins()})
 }

@@ -3,12 +3,14 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/urfave/cli/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +19,7 @@ import (
 
 	"skiff/agent"
 	"skiff/agent/cri"
+	"skiff/internal/links"
 	"skiff/internal/marks"
 	"skiff/internal/ranges"
 	"skiff/master"
@@ -29,6 +32,8 @@ type daemon struct {
 	level     slog.Level
 	readyFile string
 	service   units.Service
+	// environment is as it was at the start.
+	environment []string
 }
 
 func (d *daemon) settings() []setting {
@@ -46,8 +51,23 @@ func (d *daemon) start(c *cli.Context, settings []setting) error {
 	logger := slog.New(units.LogHandler("skiff-"+c.Command.Name, d.level))
 	slog.SetDefault(logger)
 	klog.SetSlogLogger(slog.New(libraryLog{logger.Handler()}))
+	d.environment = os.Environ()
 	d.service = units.Adopt()
 	return nil
+}
+
+// finish starts the daemon again in this process if it ended for a change of address:
+// its connections, certificates and links all depend on that.
+func (d *daemon) finish(err error) error {
+	if !errors.Is(err, links.ErrMoved) {
+		return err
+	}
+	slog.Info("starting again", "reason", err)
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(self, os.Args, d.environment)
 }
 
 func (d *daemon) ready() {
@@ -77,8 +97,9 @@ func masterSettings(config *master.Config) []setting {
 				}
 				return marks.Invalid(host, validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(host, "*."))))
 			}},
-		{name: "service-range", usage: "take Services' addresses from `RANGE`", fallback: master.DefaultServiceRange, set: parsed(&config.ServiceRange, ranges.Parse)},
-		{name: "pod-range", usage: "give each node a /24 of `RANGE`", fallback: master.DefaultPodRange, set: parsed(&config.PodRange, ranges.Parse)},
+		{name: "service-range", usage: "take Services' addresses from `RANGE`: IPv4, IPv6, or both with a comma", shown: ranges.DefaultServices,
+			set: parsed(&config.ServiceRange, ranges.ParsePrefixes)},
+		{name: "pod-range", usage: "share out `RANGE` among the nodes: IPv4, IPv6, or both with a comma", shown: ranges.DefaultPods, set: parsed(&config.PodRange, ranges.ParsePrefixes)},
 		{name: "addons", usage: "keep the manifests in `DIR` applied", shown: master.AddonsFolder + " in the data directory", set: verbatim(&config.Addons)},
 		{name: "scheduler-settings", usage: "the `FILE` that says how the scheduler compares nodes", set: verbatim(&config.SchedulerSettings)},
 		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler, loadbalancer, ingress, localvolumes", many: true,
@@ -114,7 +135,7 @@ func masterCommand() *cli.Command {
 			if config.DataDir == "" {
 				return required("data-dir")
 			}
-			return master.Run(c.Context, config)
+			return d.finish(master.Run(c.Context, config))
 		},
 	}
 }
@@ -128,8 +149,13 @@ func agentSettings(config *agent.Config) []setting {
 				config.NodeName = name
 				return marks.Invalid(name, validation.IsDNS1123Subdomain(name))
 			}},
-		{name: "node-address", usage: "the `ADDRESS` at which other nodes reach this one", shown: "the one that reaches the master",
-			set: parsed(&config.NodeAddress, ranges.ParseAddress)},
+		{name: "node-address", usage: "the `ADDRESS` at which other nodes reach this one, or one of each IP family", shown: "the one that reaches the master",
+			set: parsed(&config.NodeAddress, ranges.ParseAddresses)},
+		{name: "network", usage: "the `KIND` of pod network: builtin, or cni to leave it to a plugin", fallback: provision.BuiltInNetwork,
+			set: func(text string) error {
+				config.UseCNI = text == provision.CNINetwork
+				return provision.CheckNetwork(text)
+			}},
 		{name: "data-dir", usage: "keep images and pods in `DIR`", fallback: agent.DefaultDataDir, set: verbatim(&config.DataDir)},
 		{name: "volumes-dir", usage: "keep the default class's volumes in `DIR`", shown: "local-volumes in data-dir", set: verbatim(&config.VolumesDir)},
 		{name: "runtime", usage: "the OCI runtime `PROGRAM`", fallback: "crun", set: verbatim(&config.Runtime)},
@@ -143,7 +169,7 @@ func agentSettings(config *agent.Config) []setting {
 			}},
 		{name: "runtime-endpoint", usage: "run pods on the containerd or CRI-O at `SOCKET`; with --runtime-only, serve there", shown: "the built-in runtime",
 			set: parsed(&config.RuntimeEndpoint, cri.SocketPath)},
-		{name: "cni-bin-dir", usage: "the `DIR` of that runtime's CNI plugins", shown: "what containerd says, or /opt/cni/bin", set: verbatim(&config.CNIBinDir)},
+		{name: "cni-bin-dir", usage: "the `DIR` of CNI plugins", shown: "what containerd says, or /opt/cni/bin", set: verbatim(&config.CNIBinDir)},
 		{name: "cni-conf-dir", usage: "the `DIR` of their configuration", shown: "what containerd says, or /etc/cni/net.d", set: verbatim(&config.CNIConfDir)},
 		{name: "max-pods", usage: "run at most `N` pods", fallback: "250", set: parsed(&config.MaxPods, provision.ParseCount)},
 		{name: "labels", usage: "label the node with `KEY=VALUE`", many: true,
@@ -196,7 +222,7 @@ func agentCommand() *cli.Command {
 			case config.Kubeconfig == "":
 				return required("kubeconfig")
 			}
-			return serveAgent(c.Context, config, d.service)
+			return d.finish(serveAgent(c.Context, config, d.service))
 		},
 	}
 }

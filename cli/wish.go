@@ -21,6 +21,7 @@ import (
 
 	"skiff/agent"
 	"skiff/internal/joining"
+	"skiff/internal/ranges"
 	"skiff/internal/yamlfile"
 	"skiff/master"
 	"skiff/provision/install"
@@ -99,6 +100,7 @@ func readSettings(c *cli.Context, withMaster bool, wish install.Wish) (_ install
 		if wish.MasterFile, err = revised(units.MasterSettings, masterSettings(wish.Master), given, replace); err != nil {
 			return wish, err
 		}
+		wish.Master.PodRange, wish.Master.ServiceRange = ranges.Complete(wish.Master.PodRange, wish.Master.ServiceRange)
 	}
 	var saved agent.Config
 	if _, err := revised(units.AgentSettings, agentSettings(&saved), given, replace); err != nil {

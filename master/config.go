@@ -29,9 +29,9 @@ type Config struct {
 	// ExtraHosts are further names and addresses for the serving certificate.
 	ExtraHosts []string
 	// ServiceRange supplies cluster IPs. It cannot change once used.
-	ServiceRange netip.Prefix
-	// PodRange is split into one /24 for each node.
-	PodRange netip.Prefix
+	ServiceRange ranges.Prefixes
+	// PodRange is shared out among the nodes.
+	PodRange ranges.Prefixes
 	// RuntimeConfig switches parts of the API off and on. Its keys are api/all,
 	// GROUP/VERSION or GROUP/VERSION/RESOURCE, and the most exact one counts.
 	RuntimeConfig map[string]bool
@@ -47,6 +47,8 @@ type Config struct {
 	Ready func()
 
 	scheduling scheduler.Settings
+	// podsAddress is the API's in the family of the kubernetes Service.
+	podsAddress netip.Addr
 }
 
 // Part is something that the master can run without.
@@ -66,12 +68,8 @@ const (
 
 func (c *Config) runs(part Part) bool { return !slices.Contains(c.Disable, part) }
 
-// Defaults for Config.
-const (
-	DefaultListen       = ":6443"
-	DefaultServiceRange = ranges.DefaultServices
-	DefaultPodRange     = ranges.DefaultPods
-)
+// DefaultListen is the default for Config.Listen.
+const DefaultListen = ":6443"
 
 // AdminKubeconfig is the name of the file that the master writes in DataDir.
 const AdminKubeconfig = "admin.kubeconfig"
@@ -79,21 +77,12 @@ const AdminKubeconfig = "admin.kubeconfig"
 // AddonsFolder is where in DataDir the master looks for add-ons.
 const AddonsFolder = "addons"
 
-// Bounds on the length of a range's prefix.
-const (
-	widestRange, narrowestServiceRange, narrowestPodRange = 8, 28, 24
-)
-
 // complete fills in the defaults, and checks the rest.
 func (c *Config) complete() error {
 	c.Listen = cmp.Or(c.Listen, DefaultListen)
-	c.ServiceRange = cmp.Or(c.ServiceRange, netip.MustParsePrefix(DefaultServiceRange)).Masked()
-	c.PodRange = cmp.Or(c.PodRange, netip.MustParsePrefix(DefaultPodRange)).Masked()
+	c.PodRange, c.ServiceRange = ranges.Complete(c.PodRange, c.ServiceRange)
 	if c.DataDir == "" {
 		return errors.New("the master needs a data directory")
-	}
-	if c.ServiceRange.Overlaps(c.PodRange) {
-		return fmt.Errorf("the Service range %s overlaps the pod range %s", c.ServiceRange, c.PodRange)
 	}
 	for _, part := range c.Disable {
 		if parts := []Part{Controllers, Scheduler, LoadBalancer, Ingress, LocalVolumes}; !slices.Contains(parts, part) {
@@ -108,7 +97,7 @@ func (c *Config) complete() error {
 	if !c.serves(kinds.Namespaces.Resource) {
 		return errors.New("runtime-config: the core API cannot be switched off; add api/v1=true")
 	}
-	return errors.Join(c.findFiles(), checkRange("Service", c.ServiceRange, narrowestServiceRange), checkRange("pod", c.PodRange, narrowestPodRange))
+	return errors.Join(c.findFiles(), ranges.CheckCluster(c.PodRange, c.ServiceRange))
 }
 
 func (c *Config) findFiles() (err error) {
@@ -122,13 +111,6 @@ func (c *Config) findFiles() (err error) {
 	}
 	c.Addons, err = filepath.Abs(cmp.Or(c.Addons, filepath.Join(c.DataDir, AddonsFolder)))
 	return err
-}
-
-func checkRange(use string, addresses netip.Prefix, narrowest int) error {
-	if !addresses.Addr().Is4() || addresses.Bits() < widestRange || addresses.Bits() > narrowest {
-		return fmt.Errorf("the %s range %s must be IPv4, from /%d to /%d", use, addresses, widestRange, narrowest)
-	}
-	return nil
 }
 
 // switchesFor lists the keys of RuntimeConfig that cover a resource, the most exact first.

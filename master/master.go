@@ -18,9 +18,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"skiff/internal/datadir"
+	"skiff/internal/links"
 	"skiff/master/auth"
 	"skiff/master/etcd"
 	"skiff/master/join"
@@ -33,7 +33,7 @@ const (
 	drainTime = 2 * time.Second
 )
 
-// Run serves until ctx ends.
+// Run serves until ctx ends, or an address that it has found for itself changes.
 func Run(ctx context.Context, config Config) error {
 	if err := config.complete(); err != nil {
 		return err
@@ -44,11 +44,20 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer func() { _ = lock.Close() }()
 	// Listening comes first, so that early clients wait and are not refused.
-	listener, listening, err := listen(ctx, &config)
+	listener, listening, err := listen(ctx, config.Listen)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = listener.Close() }()
+	chosen := config.AdvertiseAddress.IsValid() || !listening.Addr().IsUnspecified()
+	if err := config.settleAddresses(listening.Addr()); err != nil {
+		return err
+	}
+	ctx, moved := context.WithCancelCause(ctx)
+	defer moved(nil)
+	if !chosen {
+		go func() { moved(config.followAddresses(ctx)) }()
+	}
 
 	etcdDir := filepath.Join(config.DataDir, "etcd")
 	hasStore, err := etcd.Exists(etcdDir)
@@ -72,14 +81,16 @@ func Run(ctx context.Context, config Config) error {
 	if err = errors.Join(err, meanwhile.Wait()); err == nil {
 		err = serve(ctx, &config, member, secretsKey, k, listener, netip.AddrPortFrom(config.AdvertiseAddress, listening.Port()))
 	}
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+	if cause := context.Cause(ctx); errors.Is(cause, links.ErrMoved) {
+		return cause
+	} else if cause != nil && errors.Is(err, context.Canceled) {
 		return nil
 	}
 	return err
 }
 
-func listen(ctx context.Context, config *Config) (net.Listener, netip.AddrPort, error) {
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", config.Listen)
+func listen(ctx context.Context, at string) (net.Listener, netip.AddrPort, error) {
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", at)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		err = fmt.Errorf("%w; stop the program on that port (ss -ltnp shows it) or change --listen", err)
 	}
@@ -88,22 +99,7 @@ func listen(ctx context.Context, config *Config) (net.Listener, netip.AddrPort, 
 	}
 	address := listener.Addr().(*net.TCPAddr).AddrPort()
 	address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
-	if !config.AdvertiseAddress.IsValid() {
-		config.AdvertiseAddress = ownAddress(address.Addr())
-	}
 	return listener, address, nil
-}
-
-func ownAddress(listening netip.Addr) netip.Addr {
-	if !listening.IsUnspecified() {
-		return listening
-	}
-	routed, err := utilnet.ChooseHostInterface()
-	if address, ok := netip.AddrFromSlice(routed.To4()); err == nil && ok {
-		return address
-	}
-	slog.Warn("this machine has no default route, so pods will not reach the API; set --advertise-address")
-	return netip.MustParseAddr("127.0.0.1")
 }
 
 func serve(ctx context.Context, config *Config, member *etcd.Member, secretsKey []byte, k *keys, listener net.Listener, advertised netip.AddrPort) error {

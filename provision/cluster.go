@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -199,13 +200,13 @@ func (c *Cluster) siblingRanges() ranges.Used {
 func (c *Cluster) describe(spec Spec) provider.Cluster {
 	return provider.Cluster{
 		Context: c.Context(), Owner: fmt.Sprintf("%s at %s", spec.Name, spec.master().Address), Master: spec.master(),
-		NodeRange: spec.NodeRange, PodRange: spec.PodRange, ServiceRange: spec.ServiceRange, APIHost: spec.Extras.APIHost, Disable: spec.Extras.Disable,
+		NodeRange: spec.NodeRange, PodRange: spec.PodRange, ServiceRange: spec.ServiceRange, Network: spec.Network, APIHost: spec.Extras.APIHost, Disable: spec.Extras.Disable,
 	}
 }
 
 // Server is the URL of the cluster's API, as its administrator's kubeconfig has it.
 func (c *Cluster) Server() string {
-	return fmt.Sprintf("https://%s:%d", cmp.Or(c.Spec.Extras.APIHost, c.Spec.master().Address.String()), provider.APIPort)
+	return "https://" + net.JoinHostPort(cmp.Or(c.Spec.Extras.APIHost, c.Spec.master().Address.String()), strconv.Itoa(provider.APIPort))
 }
 
 func shown(reporter Reporter, title string, work func() error) error {

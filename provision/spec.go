@@ -25,6 +25,20 @@ const (
 	VagrantProvider = "vagrant"
 )
 
+// The kinds of pod network.
+const (
+	BuiltInNetwork = "builtin"
+	CNINetwork     = "cni"
+)
+
+// CheckNetwork refuses a name that is not one.
+func CheckNetwork(name string) error {
+	if name != BuiltInNetwork && name != CNINetwork {
+		return fmt.Errorf("%q is neither %s nor %s", name, BuiltInNetwork, CNINetwork)
+	}
+	return nil
+}
+
 // mostNodes is far more than any range has room for.
 const mostNodes = 1 << 16
 
@@ -32,9 +46,11 @@ const mostNodes = 1 << 16
 type Spec struct {
 	Name, Provider string
 	// Nodes and Masters are counts. A settled Spec has each node in Machines.
-	Nodes, Masters                    int
-	Machines                          []provider.Machine
-	NodeRange, PodRange, ServiceRange netip.Prefix
+	Nodes, Masters         int
+	Machines               []provider.Machine
+	NodeRange              netip.Prefix
+	PodRange, ServiceRange ranges.Prefixes
+	Network                string
 	// Extras are nil unless there is a file, which is then the whole truth about them.
 	Extras *Extras
 }
@@ -100,6 +116,7 @@ func (s Spec) machine(name string) (found provider.Machine, exists bool) {
 func (s Spec) over(stored Spec) (Spec, error) {
 	s.Provider = cmp.Or(s.KindOfProvider(), stored.Provider, LocalProvider)
 	s.NodeRange, s.PodRange, s.ServiceRange = cmp.Or(s.NodeRange, stored.NodeRange), cmp.Or(s.PodRange, stored.PodRange), cmp.Or(s.ServiceRange, stored.ServiceRange)
+	s.Network = cmp.Or(s.Network, stored.Network)
 	s.Extras = cmp.Or(s.Extras, stored.Extras, &Extras{})
 	if s.Machines == nil {
 		s.Machines = stored.Machines
@@ -112,6 +129,8 @@ func (s Spec) over(stored Spec) (Spec, error) {
 		return s, err
 	case stored.Provider != "" && s.Provider != stored.Provider:
 		return s, fmt.Errorf("the cluster's provider is %s and cannot change; give the new cluster another name", stored.Provider)
+	case stored.Provider != "" && (s.Network == CNINetwork) != (stored.Network == CNINetwork):
+		return s, fmt.Errorf("the cluster's network is %s and cannot change; give the new cluster another name", cmp.Or(stored.Network, BuiltInNetwork))
 	case s.Masters != 1:
 		return s, errOneMaster
 	case s.Nodes > mostNodes:
@@ -165,13 +184,15 @@ func (s Spec) settle(stored Spec, used ranges.Used) (Spec, error) {
 	if room := 1<<(32-s.NodeRange.Bits()) - 3; s.NodeRange.IsValid() && s.Nodes > room {
 		problems = append(problems, fmt.Sprintf("node-range %s has room for %d", s.NodeRange, max(room, 0)))
 	}
-	if room := 1 << (32 - s.PodRange.Bits()) >> 8; s.Nodes > room {
-		problems = append(problems, fmt.Sprintf("pod-range %s has room for %d, at a /24 each", s.PodRange, room))
+	for _, pods := range s.PodRange.All() {
+		if room := ranges.Shares(pods); s.Nodes > room {
+			problems = append(problems, fmt.Sprintf("pod-range %s has room for %d, at a /%d each", pods, room, ranges.Share(pods, 0).Bits()))
+		}
 	}
 	if len(problems) > 0 {
 		return s, fmt.Errorf("too many nodes (%d): %s", s.Nodes, strings.Join(problems, ", and "))
 	}
-	return s, s.settleAddresses(stored)
+	return s, errors.Join(ranges.CheckCluster(s.PodRange, s.ServiceRange), s.settleAddresses(stored))
 }
 
 func (s *Spec) settleMaster(stored Spec) error {

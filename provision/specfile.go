@@ -63,8 +63,9 @@ func ReadSpec(path string) (Spec, error) {
 		"masters":       yamlfile.Parsed(&spec.Masters, ParseCount),
 		"machines":      spec.readMachines,
 		"node-range":    yamlfile.Parsed(&spec.NodeRange, ranges.Parse),
-		"pod-range":     yamlfile.Parsed(&spec.PodRange, ranges.Parse),
-		"service-range": yamlfile.Parsed(&spec.ServiceRange, ranges.Parse),
+		"pod-range":     yamlfile.Parsed(&spec.PodRange, ranges.ParsePrefixes),
+		"service-range": yamlfile.Parsed(&spec.ServiceRange, ranges.ParsePrefixes),
+		"network":       yamlfile.Text(func(text string) error { spec.Network = text; return CheckNetwork(text) }),
 		"api-host":      yamlfile.Parsed(&extras.APIHost, parseHostName),
 		"add-ons":       yamlfile.Appended(&extras.AddOns, file),
 		"disable":       yamlfile.Appended(&extras.Disable, parseBuiltIn),
@@ -156,8 +157,8 @@ func ParseNodeName(text string) (string, error) {
 }
 
 func parseHostName(text string) (string, error) {
-	if len(validation.IsDNS1123Subdomain(strings.ToLower(text))) > 0 {
-		return "", fmt.Errorf("%q is not a host name or an IPv4 address", text)
+	if _, err := ranges.ParseAddress(text); err != nil && len(validation.IsDNS1123Subdomain(strings.ToLower(text))) > 0 {
+		return "", fmt.Errorf("%q is not a host name or an IP address", text)
 	}
 	return text, nil
 }
@@ -211,14 +212,15 @@ func (s Spec) MarshalYAML() (any, error) {
 		Taints  []string          `yaml:"taints,omitempty"`
 	}
 	document := struct {
-		Name         string        `yaml:"name"`
-		Provider     string        `yaml:"provider"`
-		Machines     []machine     `yaml:"machines"`
-		NodeRange    *netip.Prefix `yaml:"node-range,omitempty"`
-		PodRange     netip.Prefix  `yaml:"pod-range"`
-		ServiceRange netip.Prefix  `yaml:"service-range"`
+		Name         string          `yaml:"name"`
+		Provider     string          `yaml:"provider"`
+		Machines     []machine       `yaml:"machines"`
+		NodeRange    *netip.Prefix   `yaml:"node-range,omitempty"`
+		PodRange     ranges.Prefixes `yaml:"pod-range"`
+		ServiceRange ranges.Prefixes `yaml:"service-range"`
+		Network      string          `yaml:"network,omitempty"`
 		Extras       `yaml:",inline"`
-	}{Name: s.Name, Provider: s.Provider, PodRange: s.PodRange, ServiceRange: s.ServiceRange, Extras: *s.Extras}
+	}{Name: s.Name, Provider: s.Provider, PodRange: s.PodRange, ServiceRange: s.ServiceRange, Network: s.Network, Extras: *s.Extras}
 	if s.NodeRange.IsValid() {
 		document.NodeRange = &s.NodeRange
 	}

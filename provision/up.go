@@ -151,7 +151,7 @@ func (b *bringUp) survey(ctx context.Context) error {
 			}
 		}
 		if old, _ := b.before.machine(machine.Name); err == nil && machine.Host != "" && !cmp.Or(machine.Address, old.Address, survey.Address).IsValid() {
-			err = errors.New("ssh reaches it on loopback or IPv6; give its IPv4 address under machines")
+			err = errors.New("ssh reaches it on loopback or a link-local address; give its address under machines")
 		}
 		b.mu.Lock()
 		defer b.mu.Unlock()

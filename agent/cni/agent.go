@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 
 	"skiff/agent/mounts"
+	"skiff/internal/ranges"
 )
 
 // configName sorts first, since a runtime uses the first file that it finds.
@@ -17,6 +17,9 @@ const configName = "00-skiff.conflist"
 
 // Dirs are where a runtime looks for plugins and for their configuration.
 type Dirs struct{ Programs, Config string }
+
+// UsualDirs hold unless a runtime or a setting says otherwise.
+var UsualDirs = Dirs{Programs: "/opt/cni/bin", Config: "/etc/cni/net.d"}
 
 // Install has the runtime call the agent that serves on socket. It is safe to repeat.
 func Install(dirs Dirs, socket string) error {
@@ -60,8 +63,8 @@ func Uninstall(dirs Dirs) error {
 }
 
 // Serve answers the plugin until the listener fails. attach connects the network
-// namespace at a path, and returns the pod's address.
-func Serve(listener net.Listener, attach func(podUID, namespace string) (netip.Addr, error)) error {
+// namespace at a path, and returns the pod's addresses.
+func Serve(listener net.Listener, attach func(podUID, namespace string) (ranges.Addresses, error)) error {
 	for {
 		plugin, err := listener.Accept()
 		if err != nil {
@@ -73,7 +76,7 @@ func Serve(listener net.Listener, attach func(podUID, namespace string) (netip.A
 			var reply answer
 			err := json.NewDecoder(plugin).Decode(&asked)
 			if err == nil {
-				reply.Address, err = attach(asked.PodUID, asked.Namespace)
+				reply.Addresses, err = attach(asked.PodUID, asked.Namespace)
 			}
 			if err != nil {
 				reply.Error = err.Error()

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 
@@ -18,6 +17,9 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/version"
+
+	"skiff/internal/links"
+	"skiff/internal/ranges"
 )
 
 const (
@@ -44,8 +46,8 @@ type settings struct {
 type request struct{ PodUID, Namespace string }
 
 type answer struct {
-	Address netip.Addr
-	Error   string
+	Addresses ranges.Addresses
+	Error     string
 }
 
 func add(args *skel.CmdArgs) error {
@@ -64,12 +66,11 @@ func add(args *skel.CmdArgs) error {
 	if got.Error != "" {
 		return errors.New(got.Error)
 	}
-	bits := got.Address.BitLen()
-	return types.PrintResult(&current.Result{
-		CNIVersion: current.ImplementedSpecVersion,
-		Interfaces: []*current.Interface{{Name: args.IfName, Sandbox: args.Netns}},
-		IPs:        []*current.IPConfig{{Interface: new(0), Address: net.IPNet{IP: got.Address.AsSlice(), Mask: net.CIDRMask(bits, bits)}}},
-	}, cniVersion)
+	result := &current.Result{CNIVersion: current.ImplementedSpecVersion, Interfaces: []*current.Interface{{Name: args.IfName, Sandbox: args.Netns}}}
+	for _, address := range got.Addresses.All() {
+		result.IPs = append(result.IPs, &current.IPConfig{Interface: new(0), Address: *links.Host(address)})
+	}
+	return types.PrintResult(result, cniVersion)
 }
 
 func ask(socket string, question request) (got answer, err error) {

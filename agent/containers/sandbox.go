@@ -67,7 +67,7 @@ func (r *Runtime) RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxC
 	if err := r.chooseIDs(box, namespaces.GetUsernsOptions()); err != nil {
 		return err
 	}
-	if err := r.buildSandbox(ctx, box, config.PortMappings, namespaces.GetPid() == runtimeapi.NamespaceMode_POD); err != nil {
+	if err := r.buildSandbox(ctx, box, config, namespaces.GetPid() == runtimeapi.NamespaceMode_POD); err != nil {
 		return errors.Join(err, r.StopSandbox(context.WithoutCancel(ctx), box.PodUID))
 	}
 	r.mu.Lock()
@@ -76,7 +76,7 @@ func (r *Runtime) RunSandbox(ctx context.Context, config *runtimeapi.PodSandboxC
 	return nil
 }
 
-func (r *Runtime) buildSandbox(ctx context.Context, box *sandbox, ports []*runtimeapi.PortMapping, sharePID bool) (err error) {
+func (r *Runtime) buildSandbox(ctx context.Context, box *sandbox, config *runtimeapi.PodSandboxConfig, sharePID bool) (err error) {
 	dir := r.sandboxDir(box.PodUID)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
@@ -93,7 +93,7 @@ func (r *Runtime) buildSandbox(ctx context.Context, box *sandbox, ports []*runti
 		if err := r.inNetwork(box, box.openUpNetwork); err != nil {
 			return err
 		}
-		if box.IP, err = r.Network.Attach(box.PodUID, filepath.Join(dir, "net"), ports); err != nil {
+		if box.IPs, err = r.Network.Attach(config, filepath.Join(dir, "net")); err != nil {
 			return fmt.Errorf("set up the pod's network: %w", err)
 		}
 	}

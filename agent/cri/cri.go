@@ -9,12 +9,13 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"net/netip"
 	"slices"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
+
+	"skiff/internal/ranges"
 )
 
 // Runtime runs sandboxes and containers. A pod has one sandbox at most, so the
@@ -59,10 +60,12 @@ type Runtime interface {
 
 // Network gives sandboxes their addresses.
 type Network interface {
-	Attach(podUID, netnsPath string, ports []*runtimeapi.PortMapping) (netip.Addr, error)
+	Attach(sandbox *runtimeapi.PodSandboxConfig, netnsPath string) (ranges.Addresses, error)
+	// Adopt is for a sandbox that its runtime has had a CNI plugin connect. It puts the addresses in order.
+	Adopt(podUID string, given ranges.Addresses) (ranges.Addresses, error)
 	Detach(podUID string) error
-	// Address is invalid for a pod that is not attached.
-	Address(podUID string) netip.Addr
+	// PodAddresses are none for a pod that is not attached.
+	PodAddresses(podUID string) ranges.Addresses
 	Traffic(podUID string) (Traffic, error)
 }
 
@@ -99,8 +102,8 @@ type Sandbox struct {
 	ID string `json:"id"`
 	// Ready is false for one that is broken and must be stopped.
 	Ready bool `json:"-"`
-	// IP is invalid on the host's network.
-	IP netip.Addr `json:"ip"`
+	// IPs are none on the host's network.
+	IPs ranges.Addresses `json:"ip"`
 }
 
 // Container is one run of one of a pod's containers. Its JSON is kept on disk.

@@ -131,7 +131,7 @@ func (c *Connection) learn(ctx context.Context) error {
 		}
 		c.dropsCDI = !told.EnableCDI
 	}
-	c.CNI = cni.Dirs{Programs: cmp.Or(append(told.CNI.BinDirs, told.CNI.BinDir, "/opt/cni/bin")...), Config: cmp.Or(told.CNI.ConfDir, "/etc/cni/net.d")}
+	c.CNI = cni.Dirs{Programs: cmp.Or(append(told.CNI.BinDirs, told.CNI.BinDir, cni.UsualDirs.Programs)...), Config: cmp.Or(told.CNI.ConfDir, cni.UsualDirs.Config)}
 	config, err := c.service.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{})
 	if status.Code(err) == codes.Unimplemented { // containerd before 2.0
 		c.SystemdCgroups = told.Containerd.Runtimes[told.Containerd.DefaultRuntimeName].Options.SystemdCgroup

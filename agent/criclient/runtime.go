@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -13,6 +12,7 @@ import (
 
 	"skiff/agent/cri"
 	"skiff/agent/images"
+	"skiff/internal/ranges"
 )
 
 // Options is what a Runtime needs.
@@ -21,6 +21,8 @@ type Options struct {
 	NotesDir, CNISocket string
 	Images              *images.Store
 	Network             cri.Network
+	// OwnCNI says that the runtime is left to call the CNI plugins that it finds.
+	OwnCNI bool
 	// OnChange is called when what [Runtime.Pod] returns for the pod has changed.
 	OnChange func(podUID string)
 }
@@ -38,8 +40,8 @@ type Runtime struct {
 	containers map[string]*container // by ID
 	// busy has the pods that are being changed or read anew. Each channel is closed after that.
 	busy map[string]chan struct{}
-	// attaching has the ports of each pod whose sandbox is being made.
-	attaching map[string][]*runtimeapi.PortMapping
+	// attaching has the configuration of each pod whose sandbox is being made.
+	attaching map[string]*runtimeapi.PodSandboxConfig
 }
 
 // pod is changed only while it is busy, and under the runtime's lock.
@@ -54,7 +56,7 @@ func (c *Connection) Open(lifetime context.Context, options Options) (*Runtime, 
 	r := &Runtime{
 		Options: options, Connection: c, lifetime: lifetime, stirred: make(chan struct{}, 1),
 		pods: map[string]*pod{}, containers: map[string]*container{},
-		busy: map[string]chan struct{}{}, attaching: map[string][]*runtimeapi.PortMapping{},
+		busy: map[string]chan struct{}{}, attaching: map[string]*runtimeapi.PodSandboxConfig{},
 	}
 	if err := os.MkdirAll(options.NotesDir, 0o700); err != nil {
 		return nil, err
@@ -165,12 +167,12 @@ func (r *Runtime) ask() (context.Context, context.CancelFunc) {
 }
 
 // attach is the CNI plugin's call.
-func (r *Runtime) attach(podUID, namespace string) (netip.Addr, error) {
+func (r *Runtime) attach(podUID, namespace string) (ranges.Addresses, error) {
 	r.mu.Lock()
-	ports, expected := r.attaching[podUID]
+	config, expected := r.attaching[podUID]
 	r.mu.Unlock()
 	if !expected {
-		return netip.Addr{}, fmt.Errorf("the skiff agent is not starting a pod with the UID %q", podUID)
+		return ranges.Addresses{}, fmt.Errorf("the skiff agent is not starting a pod with the UID %q", podUID)
 	}
-	return r.Network.Attach(podUID, namespace, ports)
+	return r.Network.Attach(config, namespace)
 }

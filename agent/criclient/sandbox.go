@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -14,6 +13,7 @@ import (
 	kubelet "k8s.io/kubelet/pkg/types"
 
 	"skiff/agent/cri"
+	"skiff/internal/ranges"
 )
 
 const (
@@ -53,7 +53,7 @@ func (r *Runtime) RunSandbox(_ context.Context, config *runtimeapi.PodSandboxCon
 		return err
 	}
 	r.mu.Lock()
-	r.attaching[uid] = config.PortMappings
+	r.attaching[uid] = config
 	r.mu.Unlock()
 	// The runtime may first have to pull its pause image, which an agent that is leaving does not wait for.
 	ctx, cancel := context.WithTimeout(r.lifetime, 2*callTimeout)
@@ -68,7 +68,7 @@ func (r *Runtime) RunSandbox(_ context.Context, config *runtimeapi.PodSandboxCon
 	if r.Pod(uid).Sandbox.Ready {
 		return err
 	}
-	if err == nil && !onHostNetwork(config) && !r.Network.Address(uid).IsValid() {
+	if err == nil && !r.OwnCNI && !onHostNetwork(config) && !r.Network.PodAddresses(uid).IsValid() {
 		err = fmt.Errorf("%s did not call Skiff's CNI plugin; see that it reads %s, and that no file there comes before Skiff's", r.info.Name, r.CNI.Config)
 	}
 	return errors.Join(cmp.Or(err, errors.New("the sandbox stopped at once")), r.Network.Detach(uid))
@@ -85,12 +85,23 @@ func (r *Runtime) readSandbox(ctx context.Context, listed *runtimeapi.PodSandbox
 	if err != nil {
 		return nil, err
 	}
-	if !onHostNetwork(box.config) {
-		box.IP, _ = netip.ParseAddr(answer.Status.GetNetwork().GetIp()) // a stopped one has none
+	uid, running := box.config.Metadata.Uid, answer.Status.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY
+	if box.Ready = running; onHostNetwork(box.config) {
+		return box, nil
+	}
+	given := ranges.AddressesIn(answer.Status.GetNetwork().GetIp()) // a stopped one has none
+	for _, further := range answer.Status.GetNetwork().GetAdditionalIps() {
+		given = given.With(ranges.AddressesIn(further.Ip)[0])
+	}
+	if r.OwnCNI && running && given.IsValid() {
+		box.IPs, err = r.Network.Adopt(uid, given)
+		return box, err
 	}
 	// An address that the agent does not hold for this pod may be given to another.
-	connected := onHostNetwork(box.config) || box.IP.IsValid() && box.IP == r.Network.Address(box.config.Metadata.Uid)
-	box.Ready = connected && answer.Status.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY
+	if held := r.Network.PodAddresses(uid); held.Has(given[0]) {
+		box.IPs = held
+	}
+	box.Ready = running && box.IPs.IsValid()
 	return box, nil
 }
 

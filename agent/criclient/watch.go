@@ -32,6 +32,9 @@ const (
 // ServeNetwork makes the agent the runtime's CNI plugin, until ctx ends. The
 // plugin stays installed, since the runtime needs it to stop a sandbox.
 func (r *Runtime) ServeNetwork(ctx context.Context) error {
+	if r.OwnCNI {
+		return cni.Uninstall(r.CNI)
+	}
 	listener, err := cri.Listen(r.CNISocket)
 	if err != nil {
 		return err

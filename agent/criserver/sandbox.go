@@ -188,8 +188,12 @@ func (s *Server) sandboxStatus(box *sandbox) *runtimeapi.PodSandboxStatus {
 	if held.Ready {
 		told.State = runtimeapi.PodSandboxState_SANDBOX_READY
 	}
-	if held.IP.IsValid() {
-		told.Network.Ip = held.IP.String()
+	for i, address := range held.IPs.Strings() {
+		if i == 0 {
+			told.Network.Ip = address
+		} else {
+			told.Network.AdditionalIps = append(told.Network.AdditionalIps, &runtimeapi.PodIP{Ip: address})
+		}
 	}
 	return told
 }

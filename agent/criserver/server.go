@@ -16,7 +16,6 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,6 +34,7 @@ import (
 	"skiff/agent/containers"
 	"skiff/agent/images"
 	"skiff/agent/streams"
+	"skiff/internal/ranges"
 )
 
 // defaultPodRange lasts until a client names another.
@@ -47,7 +47,7 @@ type Options struct {
 	Images            *images.Store
 	Cgroups           *cgroups.Tree
 	// UsePodRange says where new sandboxes get their addresses.
-	UsePodRange func(netip.Prefix) error
+	UsePodRange func(ranges.Prefixes) error
 }
 
 // Server is the CRI's RuntimeService.
@@ -154,11 +154,11 @@ func (s *Server) UpdateRuntimeConfig(_ context.Context, request *runtimeapi.Upda
 func (s *Server) podRangePath() string { return filepath.Join(s.RunDir, "pod-range") }
 
 func (s *Server) usePodRange(text string) error {
-	podRange, err := netip.ParsePrefix(text)
-	if err != nil || !podRange.Addr().Is4() {
-		return invalid("%q is not one range of IPv4 addresses", text)
+	podRanges, err := ranges.ParsePrefixes(text)
+	if err != nil {
+		return invalid("%v", err)
 	}
-	if err := s.UsePodRange(podRange.Masked()); err != nil {
+	if err := s.UsePodRange(podRanges); err != nil {
 		return fmt.Errorf("set up the pods' network: %w", err)
 	}
 	return os.WriteFile(s.podRangePath(), []byte(text), 0o600)

@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/kubectl/pkg/util/fieldpath"
 	"k8s.io/kubectl/pkg/util/resource"
+
+	"skiff/internal/ranges"
 )
 
 // Field returns one of the pod's fields. Addresses come from its status.
@@ -26,10 +28,18 @@ func Field(pod *corev1.Pod, path string) (string, error) {
 		return pod.Spec.NodeName, nil
 	case "spec.serviceAccountName":
 		return pod.Spec.ServiceAccountName, nil
-	case "status.hostIP", "status.hostIPs":
+	case "status.hostIP":
 		return pod.Status.HostIP, nil
-	case "status.podIP", "status.podIPs":
+	case "status.hostIPs":
+		var addresses []string
+		for _, listed := range pod.Status.HostIPs {
+			addresses = append(addresses, listed.IP)
+		}
+		return strings.Join(addresses, ","), nil
+	case "status.podIP":
 		return pod.Status.PodIP, nil
+	case "status.podIPs":
+		return ranges.OfPod(&pod.Status).String(), nil
 	default:
 		return fieldpath.ExtractFieldPathAsString(pod, path)
 	}

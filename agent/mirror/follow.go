@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -93,6 +94,9 @@ func (m *Mirror[T]) watch(ctx context.Context, version string) (string, error) {
 		case object.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true":
 			m.applyList(initial)
 			initial, version = nil, object.GetResourceVersion()
+		}
+		if revision, err := strconv.ParseUint(version, 10, 64); err == nil && m.options.OnRevision != nil {
+			m.options.OnRevision(revision)
 		}
 	}
 	// client-go reports a connection that was cut as an empty stream.

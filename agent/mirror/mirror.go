@@ -45,6 +45,8 @@ type Options[T Object] struct {
 	// for what comes from disk. Old is nil on an add, new on a delete; an object
 	// replaced by one with another UID is a delete and then an add.
 	OnChange func(old, new T)
+	// OnRevision, if set, is called once OnChange has been told all up to a master's revision.
+	OnRevision func(uint64)
 }
 
 // Mirror is the copy. Its methods are safe for concurrent use.

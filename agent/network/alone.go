@@ -3,12 +3,13 @@ package network
 import (
 	"context"
 	"log/slog"
-	"net/netip"
+
+	"skiff/internal/ranges"
 )
 
 // StandAlone lets pods attach with no master and no Run: they reach each other,
-// the node and the outside, and have their host ports. A later call changes the range.
-func (n *Network) StandAlone(ctx context.Context, podRange netip.Prefix) error {
+// the node and the outside, and have their host ports. A later call changes the ranges.
+func (n *Network) StandAlone(ctx context.Context, podRanges ranges.Prefixes) error {
 	var err error
 	n.alone.Do(func() {
 		if err = n.prepare(); err == nil {
@@ -19,8 +20,8 @@ func (n *Network) StandAlone(ctx context.Context, podRange netip.Prefix) error {
 		return err
 	}
 	n.syncing.Lock()
-	if podRange != n.kernel.node.PodRange {
-		err = n.takeRange(podRange)
+	if podRanges != n.kernel.podRanges {
+		err = n.takeRanges(podRanges)
 	}
 	n.syncing.Unlock()
 	if err != nil {

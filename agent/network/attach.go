@@ -9,155 +9,137 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netns"
-	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skiff/agent/cri"
 	"skiff/agent/network/servicerules"
-	"skiff/internal/links"
+	"skiff/internal/ranges"
 )
 
-const podLink = "eth0"
-
 // Attach connects the network namespace at netnsPath and returns the pod's
-// address. It is safe to repeat, also in a later run, and needs Ready.
-func (n *Network) Attach(podUID, netnsPath string, ports []*runtimeapi.PortMapping) (netip.Addr, error) {
-	namespace, err := netns.GetFromPath(netnsPath)
-	if err != nil {
-		return netip.Addr{}, fmt.Errorf("open %s: %w", netnsPath, err)
+// addresses. It is safe to repeat, also in a later run, and needs Ready.
+func (n *Network) Attach(sandbox *runtimeapi.PodSandboxConfig, netnsPath string) (ranges.Addresses, error) {
+	podUID := sandbox.Metadata.Uid
+	if n.config.Delegated {
+		given, err := n.plugins.Add(sandbox, netnsPath)
+		if err != nil {
+			return given, err
+		}
+		given = n.inClusterOrder(given)
+		return given, n.leases.adopt(podUID, lease{Addresses: given, Namespace: netnsPath})
 	}
-	defer func() { _ = namespace.Close() }()
-	inside, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
+	pod, err := enterPod(netnsPath)
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("enter %s: %w", netnsPath, err)
+		return ranges.Addresses{}, err
 	}
-	defer inside.Close()
+	defer pod.leave()
 
 	policed := n.policies.awaitPod(podUID)
-	_, missing := inside.LinkByName(podLink)
+	_, missing := pod.LinkByName(podLink)
 	held, pool, err := n.leases.take(podUID, func(held *lease) {
 		if missing != nil {
 			// A new name each time: the link to an earlier namespace may linger.
 			held.Link = servicerules.PodLinkPrefix + strings.ToLower(rand.Text()[:12])
 		}
-		held.HostPorts = hostPortsOf(ports, held.Address)
+		held.Namespace, held.HostPorts = netnsPath, hostPortsOf(sandbox.PortMappings, held.Addresses)
 	})
 	if err != nil {
-		return netip.Addr{}, err
+		return ranges.Addresses{}, err
 	}
-	gateway := gatewayOf(pool.addresses)
 	if missing != nil {
-		attributes := links.Attributes(held.Link, pool.mtu)
-		attributes.HardwareAddr = links.HardwareAddress(gateway)
-		// Making the peer in place takes 1 ms; moving it there takes 16.
-		if err := netlink.LinkAdd(links.Veth(attributes, podLink, namespace)); err != nil {
-			return netip.Addr{}, fmt.Errorf("add veth: %w", err)
+		if err := pod.addVeth(held.Link, pool); err != nil {
+			return ranges.Addresses{}, fmt.Errorf("add veth: %w", err)
 		}
 	}
-	if err := setUpNodeEnd(held, gateway); err != nil {
-		return netip.Addr{}, fmt.Errorf("set up link %s: %w", held.Link, err)
-	}
-	if err := setUpPodEnd(inside, held.Address, gateway); err != nil {
-		return netip.Addr{}, fmt.Errorf("set up the pod's %s: %w", podLink, err)
+	if err := pod.setUp(held, pool); err != nil {
+		return ranges.Addresses{}, fmt.Errorf("set up link %s: %w", held.Link, err)
 	}
 	// Nothing runs in the pod yet, so it is never open before its policies apply.
 	if policed || len(held.HostPorts) > 0 {
 		if err := n.sync(); err != nil && !errors.Is(err, errUnreachablePeer) {
-			return netip.Addr{}, err
+			return ranges.Addresses{}, err
 		}
 	}
-	return held.Address, nil
+	return held.Addresses, nil
 }
 
-func setUpNodeEnd(held lease, gateway netip.Addr) error {
-	link, err := netlink.LinkByName(held.Link)
-	if err != nil {
-		return err
+// Adopt notes the addresses of a pod that a runtime has had a CNI plugin connect.
+func (n *Network) Adopt(podUID string, given ranges.Addresses) (ranges.Addresses, error) {
+	if held := n.leases.of(podUID).Addresses; held.Has(given[0]) {
+		return held, nil
 	}
-	// A pod may send only from its own address.
-	err = errors.Join(links.Sysctl("ipv4/conf/"+held.Link+"/rp_filter", "1"), links.DisableIPv6(held.Link))
-	if len(held.HostPorts) > 0 {
-		err = errors.Join(err, links.Sysctl("ipv4/conf/"+held.Link+"/route_localnet", "1"))
-	}
-	if err = errors.Join(err, netlink.LinkSetUp(link)); err != nil {
-		return err
-	}
-	return netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: links.Host(held.Address), Scope: netlink.SCOPE_LINK, Src: gateway.AsSlice()})
+	given = n.inClusterOrder(given)
+	return given, n.leases.adopt(podUID, lease{Addresses: given})
 }
 
-func setUpPodEnd(inside *netlink.Handle, address, gateway netip.Addr) error {
-	link, err := inside.LinkByName(podLink)
-	if err != nil {
-		return err
-	}
-	index := link.Attrs().Index
-	return errors.Join(
-		inside.AddrReplace(link, &netlink.Addr{IPNet: links.Host(address)}),
-		inside.LinkSetUp(link),
-		// Fixed, since a host may be set to answer ARP only for a link's own addresses.
-		inside.NeighSet(&netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: gateway.AsSlice(), HardwareAddr: links.HardwareAddress(gateway)}),
-		inside.RouteReplace(&netlink.Route{LinkIndex: index, Dst: links.Host(gateway), Scope: netlink.SCOPE_LINK}),
-		inside.RouteReplace(&netlink.Route{LinkIndex: index, Gw: gateway.AsSlice()}))
-}
-
-func hostPortsOf(ports []*runtimeapi.PortMapping, pod netip.Addr) []servicerules.HostPort {
+func hostPortsOf(ports []*runtimeapi.PortMapping, pod ranges.Addresses) []servicerules.HostPort {
 	var hostPorts []servicerules.HostPort
 	for _, port := range ports {
-		address, _ := netip.ParseAddr(port.HostIp)
-		if address.IsUnspecified() {
-			address = netip.Addr{}
-		}
-		if port.HostPort != 0 && !address.Is6() {
-			hostPorts = append(hostPorts, servicerules.HostPort{
-				Protocol: corev1.Protocol(port.Protocol.String()),
-				Address:  address,
-				Port:     uint16(port.HostPort),
-				Pod:      netip.AddrPortFrom(pod, uint16(port.ContainerPort)),
-			})
+		only := ranges.AddressesIn(port.HostIp)[0]
+		for _, address := range pod.All() {
+			if port.HostPort == 0 || only.IsValid() && ranges.FamilyOf(only) != ranges.FamilyOf(address) {
+				continue
+			}
+			hostPort := servicerules.HostPort{Protocol: corev1.Protocol(port.Protocol.String()), Port: uint16(port.HostPort), Pod: netip.AddrPortFrom(address, uint16(port.ContainerPort))}
+			if !only.IsUnspecified() {
+				hostPort.Address = only
+			}
+			hostPorts = append(hostPorts, hostPort)
 		}
 	}
 	return hostPorts
 }
 
-// Detach frees a pod's address and host ports, and needs no Run. The link goes
+// Detach frees a pod's addresses and host ports, and needs no Run. The link goes
 // with the pod's namespace, which is far quicker than deleting it.
 func (n *Network) Detach(podUID string) error {
+	n.plugins.Delete(podUID)
 	held, err := n.leases.release(podUID)
+	n.progress.forget(held.Addresses)
 	if len(held.HostPorts) > 0 || n.policies.exist() {
 		n.wake()
 	}
 	return err
 }
 
-// Address is invalid for a pod that is not attached.
-func (n *Network) Address(podUID string) netip.Addr { return n.leases.of(podUID).Address }
+// PodAddresses are none for a pod that is not attached.
+func (n *Network) PodAddresses(podUID string) ranges.Addresses { return n.leases.of(podUID).Addresses }
 
 // Traffic counts what has passed a pod's link, as the pod sees it.
 func (n *Network) Traffic(podUID string) (cri.Traffic, error) {
-	name := n.leases.of(podUID).Link
+	held := n.leases.of(podUID)
+	name, find := held.Link, netlink.LinkByName
 	if name == "" {
-		return cri.Traffic{}, errors.New("the pod has no link of its own")
+		pod, err := enterPod(held.Namespace)
+		if err != nil {
+			return cri.Traffic{}, errors.New("the pod has no link of its own")
+		}
+		defer pod.leave()
+		name, find = podLink, pod.LinkByName
 	}
-	link, err := netlink.LinkByName(name)
+	link, err := find(name)
 	if err != nil {
 		return cri.Traffic{}, fmt.Errorf("find the pod's link: %w", err)
 	}
 	s := link.Attrs().Statistics
-	return cri.Traffic{
-		Received: cri.LinkCounts{Bytes: s.TxBytes, Packets: s.TxPackets, Errors: s.TxErrors, Dropped: s.TxDropped},
-		Sent:     cri.LinkCounts{Bytes: s.RxBytes, Packets: s.RxPackets, Errors: s.RxErrors, Dropped: s.RxDropped},
-	}, nil
+	in, out := cri.LinkCounts{Bytes: s.RxBytes, Packets: s.RxPackets, Errors: s.RxErrors, Dropped: s.RxDropped}, cri.LinkCounts{Bytes: s.TxBytes, Packets: s.TxPackets, Errors: s.TxErrors, Dropped: s.TxDropped}
+	if held.Link != "" { // the node's end
+		in, out = out, in
+	}
+	return cri.Traffic{Received: in, Sent: out}, nil
 }
 
 // Retain detaches every pod but these.
 func (n *Network) Retain(podUIDs []string) error {
 	var err error
-	for uid := range n.leases.attachments() {
+	for uid := range n.leases.all() {
 		if !slices.Contains(podUIDs, uid) {
-			err = errors.Join(err, n.Detach(uid))
+			_, releaseErr := n.leases.release(uid)
+			err = errors.Join(err, releaseErr)
 		}
 	}
+	// A lease ends with a reboot, and a plugin's books do not.
+	n.plugins.Retain(func(podUID string) bool { return n.PodAddresses(podUID).IsValid() })
 	return err
 }

@@ -2,54 +2,79 @@ package network
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
-	"time"
+
+	"skiff/internal/ranges"
+	"skiff/internal/tunnel"
 )
 
-// peerAllowance is how much later than this node the others are taken to act on
-// the same change to an EndpointSlice. They do not report when they have.
-const peerAllowance = 300 * time.Millisecond
-
-// receivers are the node's pods that the installed rules list as ready endpoints.
-type receivers struct {
+// progress is what the installed rules reflect.
+type progress struct {
 	mu sync.Mutex
-	// drained has a channel for each, which is closed when it gets no more connections.
-	drained map[netip.Addr]chan struct{}
-	current []netip.Addr
+	// revision is that of the EndpointSlices, and receivers are the node's pods that they list as ready.
+	revision  uint64
+	receivers []netip.Addr
+	// served are the pods that have been receivers since they were attached.
+	served map[netip.Addr]bool
+	// moved, if anyone waits, is closed at the next change.
+	moved chan struct{}
 }
 
-// set takes distinct addresses. Those that have left count as drained after the allowance.
-func (r *receivers) set(addresses []netip.Addr, allowance time.Duration) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.drained == nil {
-		r.drained = map[netip.Addr]chan struct{}{}
+func (p *progress) set(revision uint64, receivers []netip.Addr) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.revision, p.receivers = revision, receivers
+	for _, address := range receivers {
+		p.served[address] = true
 	}
-	for _, address := range addresses {
-		if !slices.Contains(r.current, address) {
-			r.drained[address] = make(chan struct{})
-		}
+	if p.moved != nil {
+		close(p.moved)
+		p.moved = nil
 	}
-	for _, address := range r.current {
-		if signal := r.drained[address]; !slices.Contains(addresses, address) {
-			time.AfterFunc(allowance, func() { close(signal) })
-		}
-	}
-	r.current = addresses
 }
 
-// AwaitDrained returns once Services send the pod no new connections, or ctx ends.
-// For a pod that is no Service's ready endpoint, that is at once.
-func (n *Network) AwaitDrained(ctx context.Context, pod netip.Addr) {
-	n.receivers.mu.Lock()
-	signal, ever := n.receivers.drained[pod]
-	n.receivers.mu.Unlock()
-	if ever {
-		select {
-		case <-signal:
-		case <-ctx.Done():
+func (p *progress) forget(pod ranges.Addresses) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.served, func(address netip.Addr, _ bool) bool { return pod.Has(address) })
+}
+
+// await asks reached, under the lock, after each change.
+func (p *progress) await(ctx context.Context, reached func() bool) error {
+	for {
+		p.mu.Lock()
+		if p.moved == nil {
+			p.moved = make(chan struct{})
 		}
+		done, moved := reached(), p.moved
+		p.mu.Unlock()
+		if done {
+			return nil
+		}
+		if !await(ctx, moved) {
+			return ctx.Err()
+		}
+	}
+}
+
+// AwaitRevision returns once the node's rules reflect the EndpointSlices of that revision.
+func (n *Network) AwaitRevision(ctx context.Context, revision uint64) error {
+	return n.progress.await(ctx, func() bool { return n.progress.revision >= revision })
+}
+
+// AwaitDrained returns once no node's Services send the pod new connections, or ctx ends.
+// For a pod that has been no Service's ready endpoint, that is at once.
+func (n *Network) AwaitDrained(ctx context.Context, pod ranges.Addresses) {
+	var served bool
+	err := n.progress.await(ctx, func() bool {
+		served = n.progress.served[pod[0]] || n.progress.served[pod[1]]
+		return !slices.ContainsFunc(n.progress.receivers, pod.Has)
+	})
+	if err == nil && served && len(n.nodes.List()) > 1 {
+		// Without a master, no node would hear of the change however long this waited.
+		_ = n.config.Client.CoreV1().RESTClient().Get().AbsPath(tunnel.ProxiesPath).MaxRetries(0).Do(ctx).Error()
 	}
 }

@@ -3,41 +3,47 @@ package network
 import (
 	"context"
 	"log/slog"
-	"time"
 
 	"skiff/internal/iptables"
-)
-
-// The agent's own updates count as changes too, so looking is rationed: it takes
-// at most one part in restFactor of the time, however many rules there are.
-const (
-	shortestRest = 2 * time.Second
-	restFactor   = 20
+	"skiff/internal/links"
 )
 
 // guardRules has the rules put back when someone else, such as a firewall that
 // reloads, has removed them.
 func (n *Network) guardRules(ctx context.Context) {
-	rest := shortestRest
-	look := func() {
+	var witness iptables.Witness
+	err := iptables.Changes.Follow(ctx, func() error {
 		n.syncing.Lock()
 		defer n.syncing.Unlock()
-		began := time.Now()
-		if intact, err := n.kernel.installer.Verify(); !intact && err == nil {
-			slog.Warn("the node's iptables rules were changed by another program; restoring them")
-			n.wake()
+		if !witness.OthersWrote() {
+			return nil
 		}
-		rest = max(shortestRest, restFactor*time.Since(began))
+		for _, proxy := range n.kernel.proxies {
+			if intact, err := proxy.Verify(); err != nil {
+				witness = iptables.Witness{}
+			} else if !intact {
+				slog.Warn("the node's iptables rules were changed by another program; restoring them")
+				n.wake()
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		slog.Warn("rules that another program removes will not be restored until the agent restarts", "error", err)
 	}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(rest):
+}
+
+// guardLinks has routes and MTUs follow the machine's links, until its address changes.
+func (n *Network) guardLinks(ctx context.Context) error {
+	return links.Changes.Follow(ctx, func() error {
+		if err := n.checkAddresses(); err != nil {
+			return err
 		}
-		if err := iptables.AwaitChange(ctx, look); err != nil {
-			slog.Warn("rules that another program removes will not be restored until the agent restarts", "error", err)
-			return
+		n.syncing.Lock()
+		defer n.syncing.Unlock()
+		if k := &n.kernel; k.podRanges.IsValid() && n.route(k.routed) != nil {
+			n.wake() // to say why, and to go on trying
 		}
-	}
+		return nil
+	})
 }

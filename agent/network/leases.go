@@ -5,30 +5,34 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
 
-	"skiff/agent/network/netpolicy"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/datadir"
+	"skiff/internal/ranges"
 )
 
 const leaseSuffix = ".json"
 
 // lease is a pod's place on the node's network. Its JSON is kept until a reboot.
 type lease struct {
-	Address netip.Addr `json:"address"`
-	// Link is the node's end of the pod's veth.
-	Link      string                  `json:"link"`
+	Addresses ranges.Addresses `json:"address"`
+	// Link is the node's end of the pod's veth, and empty if a CNI plugin has connected the pod.
+	Link string `json:"link"`
+	// Namespace is the path of the pod's network namespace, if it is known.
+	Namespace string                  `json:"namespace,omitempty"`
 	HostPorts []servicerules.HostPort `json:"hostPorts,omitempty"`
 }
 
 // pool is where new pods' addresses come from.
 type pool struct {
-	addresses netip.Prefix
-	mtu       int
+	ranges ranges.Prefixes
+	// mtu is that of the narrowest path to another node's pods.
+	mtu int
 }
 
 // leases is safe for concurrent use.
@@ -38,9 +42,9 @@ type leases struct {
 	mu    sync.Mutex
 	pool  pool
 	byPod map[string]lease
-	// last is the newest address. The next follows it, so that a freed one rests
+	// last is the newest address of each family. The next follows it, so that a freed one rests
 	// while other nodes may still send its former pod's traffic there.
-	last netip.Addr
+	last map[ranges.Family]netip.Addr
 }
 
 func openLeases(dir string) (*leases, error) {
@@ -48,7 +52,7 @@ func openLeases(dir string) (*leases, error) {
 		return nil, err
 	}
 	entries, err := os.ReadDir(dir)
-	l := &leases{dir: dir, byPod: map[string]lease{}}
+	l := &leases{dir: dir, byPod: map[string]lease{}, last: map[ranges.Family]netip.Addr{}}
 	for _, entry := range entries {
 		name := entry.Name()
 		if filepath.Ext(name) != leaseSuffix {
@@ -63,8 +67,10 @@ func openLeases(dir string) (*leases, error) {
 			return nil, fmt.Errorf("read pod address %s: %w", filepath.Join(dir, name), err)
 		}
 		l.byPod[name[:len(name)-len(leaseSuffix)]] = found
-		if l.last.Less(found.Address) {
-			l.last = found.Address
+		for _, address := range found.Addresses.All() {
+			if family := ranges.FamilyOf(address); l.last[family].Less(address) {
+				l.last[family] = address
+			}
 		}
 	}
 	return l, err
@@ -76,40 +82,56 @@ func (l *leases) setPool(pool pool) {
 	l.pool = pool
 }
 
-// take records a pod's lease. It has an address from the pool, the same each time.
+// take records a pod's lease. It has an address from each of the pool's ranges, the same each time.
 func (l *leases) take(podUID string, describe func(*lease)) (lease, pool, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	held := l.byPod[podUID]
-	if !l.pool.addresses.Contains(held.Address) {
-		address, err := l.nextFree()
-		if err != nil {
-			return lease{}, pool{}, err
+	if !l.pool.ranges.IsValid() {
+		return lease{}, pool{}, errNoPodRange
+	}
+	held, before := l.byPod[podUID], l.byPod[podUID].Addresses
+	held.Addresses = ranges.Addresses{}
+	for _, podRange := range l.pool.ranges.All() {
+		family := ranges.FamilyOf(podRange.Addr())
+		address := before.Of(family)
+		if !podRange.Contains(address) {
+			var err error
+			if address, err = l.nextFree(podRange, l.last[family]); err != nil {
+				return lease{}, pool{}, err
+			}
+			l.last[family] = address
 		}
-		held.Address, l.last = address, address
+		held.Addresses = held.Addresses.With(address)
 	}
 	describe(&held)
+	return held, l.pool, l.write(podUID, held)
+}
+
+// adopt records addresses that a CNI plugin has given.
+func (l *leases) adopt(podUID string, held lease) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.write(podUID, held)
+}
+
+func (l *leases) write(podUID string, held lease) error {
 	data, err := json.Marshal(held)
 	if err == nil {
 		err = datadir.WriteFile(filepath.Join(l.dir, podUID+leaseSuffix), data)
 	}
 	if err != nil {
-		return lease{}, pool{}, fmt.Errorf("record the pod's address: %w", err)
+		return fmt.Errorf("record the pod's address: %w", err)
 	}
 	l.byPod[podUID] = held
-	return held, l.pool, nil
+	return nil
 }
 
-func (l *leases) nextFree() (netip.Addr, error) {
-	addresses := l.pool.addresses
-	if !addresses.IsValid() {
-		return netip.Addr{}, errNoPodRange
-	}
+func (l *leases) nextFree(addresses netip.Prefix, last netip.Addr) (netip.Addr, error) {
 	used := map[netip.Addr]bool{addresses.Addr(): true, gatewayOf(addresses): true}
 	for _, held := range l.byPod {
-		used[held.Address] = true
+		used[held.Addresses.Of(ranges.FamilyOf(addresses.Addr()))] = true
 	}
-	for _, start := range []netip.Addr{l.last.Next(), addresses.Addr()} {
+	for _, start := range []netip.Addr{last.Next(), addresses.Addr()} {
 		// The last address is left out: programs take it for a broadcast.
 		for address := start; addresses.Contains(address) && addresses.Contains(address.Next()); address = address.Next() {
 			if !used[address] {
@@ -141,23 +163,20 @@ func (l *leases) of(podUID string) lease {
 	return l.byPod[podUID]
 }
 
-// attachments are by pod UID.
-func (l *leases) attachments() map[string]netpolicy.Local {
+// all are by pod UID.
+func (l *leases) all() map[string]lease {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	attached := map[string]netpolicy.Local{}
-	for uid, held := range l.byPod {
-		attached[uid] = netpolicy.Local{Address: held.Address, Link: held.Link}
-	}
-	return attached
+	return maps.Clone(l.byPod)
 }
 
-func (l *leases) hostPorts() []servicerules.HostPort {
+func (l *leases) holds(address netip.Addr) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var ports []servicerules.HostPort
 	for _, held := range l.byPod {
-		ports = append(ports, held.HostPorts...)
+		if held.Addresses.Has(address) {
+			return true
+		}
 	}
-	return ports
+	return false
 }

@@ -2,8 +2,12 @@ package network
 
 import (
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"skiff/internal/ranges"
 )
 
 func TestLeases(t *testing.T) {
@@ -13,14 +17,14 @@ func TestLeases(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		l.setPool(pool{addresses: netip.MustParsePrefix("10.1.0.0/29")})
+		l.setPool(pool{ranges: ranges.Prefixes{netip.MustParsePrefix("10.1.0.0/29")}})
 		return l
 	}
 	l := open()
 	expect := func(pod, wanted string) {
 		t.Helper()
-		if held, _, err := l.take(pod, func(*lease) {}); err != nil || held.Address.String() != wanted {
-			t.Fatalf("pod %s got %s, %v; want %s", pod, held.Address, err, wanted)
+		if held, _, err := l.take(pod, func(*lease) {}); err != nil || held.Addresses.String() != wanted {
+			t.Fatalf("pod %s got %s, %v; want %s", pod, held.Addresses, err, wanted)
 		}
 	}
 	expect("a", "10.1.0.2")
@@ -37,5 +41,22 @@ func TestLeases(t *testing.T) {
 	expect("f", "10.1.0.2")
 	if _, _, err := l.take("g", func(*lease) {}); err == nil || !strings.Contains(err.Error(), "10.1.0.0/29 is in use") {
 		t.Errorf("a full range gave %v", err)
+	}
+}
+
+func TestALeaseOfAnEarlierReleaseIsKept(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "a.json"), []byte(`{"address":"10.1.0.9","link":"skpa"}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	l, err := openLeases(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	l.setPool(pool{ranges: ranges.Prefixes{netip.MustParsePrefix("10.1.0.0/24"), netip.MustParsePrefix("fd00:1::/64")}})
+	for pod, wanted := range map[string]string{"a": "10.1.0.9", "b": "10.1.0.10"} {
+		if held, _, err := l.take(pod, func(*lease) {}); err != nil || held.Addresses[0].String() != wanted || !held.Addresses[1].Is6() {
+			t.Errorf("pod %s got %s, %v; want %s and an IPv6 address", pod, held.Addresses, err, wanted)
+		}
 	}
 }

@@ -6,6 +6,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,8 +25,9 @@ import (
 	"skiff/agent/mirror"
 	"skiff/agent/network/catalog"
 	"skiff/agent/network/clusterdns"
+	"skiff/agent/network/delegate"
 	"skiff/agent/network/ingress"
-	"skiff/agent/network/servicerules"
+	"skiff/internal/ranges"
 )
 
 // ClusterDomain is the DNS domain of the cluster's Services.
@@ -34,10 +37,16 @@ const retryPause = time.Second
 
 // Config is what a Network needs.
 type Config struct {
-	Client      kubernetes.Interface
-	Events      record.EventRecorder
-	NodeName    string
-	NodeAddress netip.Addr
+	Client   kubernetes.Interface
+	Events   record.EventRecorder
+	NodeName string
+	// NodeAddresses are what Locate said at the start. When it says otherwise, Run returns [links.ErrMoved].
+	NodeAddresses ranges.Addresses
+	Locate        func() (ranges.Addresses, error)
+	// Delegated leaves pods' links, routes, host ports and policies to a CNI plugin.
+	Delegated bool
+	// Plugins are those that Attach then calls.
+	Plugins delegate.Dirs
 	// DataDir lasts, and RunDir lasts until a reboot. Each gets a folder "network".
 	DataDir, RunDir string
 	// OnNodeChange, if set, is called after each change to this node's Node,
@@ -56,8 +65,14 @@ type Network struct {
 	policies *policies
 	ingress  *ingress.Server
 
-	receivers receivers
-	alone     sync.Once
+	plugins *delegate.Plugins
+
+	addresses    atomic.Pointer[ranges.Addresses]
+	peersChanged atomic.Bool
+	// slicesRevision is stored once the catalog reflects it.
+	slicesRevision atomic.Uint64
+	progress       progress
+	alone          sync.Once
 
 	changed, ready chan struct{}
 
@@ -73,6 +88,11 @@ func New(config Config) (*Network, error) {
 		return nil, err
 	}
 	n := &Network{config: config, catalog: catalog.New(), leases: leases, changed: make(chan struct{}, 1), ready: make(chan struct{})}
+	n.addresses.Store(&config.NodeAddresses)
+	n.progress.served = map[netip.Addr]bool{}
+	if n.plugins, err = delegate.Open(config.Plugins, filepath.Join(config.DataDir, "cni")); err != nil {
+		return nil, err
+	}
 	dir, core := filepath.Join(config.DataDir, "network"), config.Client.CoreV1().RESTClient()
 	n.nodes = mirror.New(mirror.Options[*corev1.Node]{Client: core, Resource: "nodes", Dir: dir, OnChange: n.nodeChanged})
 	n.services = mirror.New(mirror.Options[*corev1.Service]{
@@ -81,30 +101,39 @@ func New(config Config) (*Network, error) {
 	})
 	n.slices = mirror.New(mirror.Options[*discoveryv1.EndpointSlice]{
 		Client: config.Client.DiscoveryV1().RESTClient(), Resource: "endpointslices", Dir: dir,
-		OnChange: func(old, current *discoveryv1.EndpointSlice) { n.catalog.UpdateSlice(old, current); n.wake() },
+		OnChange:   func(old, current *discoveryv1.EndpointSlice) { n.catalog.UpdateSlice(old, current) },
+		OnRevision: func(revision uint64) { n.slicesRevision.Store(revision); n.wake() },
 	})
 	n.policies = newPolicies(config.Client, dir, n.wake)
 	n.ingress = ingress.New(ingress.Config{Client: config.Client, Events: config.Events, Catalog: n.catalog, Dir: dir, Node: n.Node})
 	return n, nil
 }
 
-// Run keeps routes, rules and DNS current until ctx ends. It returns an error
-// only if the node's network cannot be set up at all.
-func (n *Network) Run(ctx context.Context) error {
+// Run keeps routes, rules and DNS current until ctx ends. It returns an error only
+// if the node's network cannot be set up at all, or its address has changed.
+func (n *Network) Run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var parts sync.WaitGroup
-	defer parts.Wait()
-	defer cancel()
-	for _, run := range []func(context.Context){n.nodes.Run, n.services.Run, n.slices.Run, n.policies.policies.Run} {
+	var moved error
+	defer func() {
+		cancel()
+		parts.Wait()
+		err = cmp.Or(moved, err)
+	}()
+	needed, runs := []<-chan struct{}{n.nodes.Loaded(), n.services.Loaded(), n.slices.Loaded()}, []func(context.Context){n.nodes.Run, n.services.Run, n.slices.Run, n.plugins.Tidy}
+	if !n.config.Delegated {
+		needed, runs = append(needed, n.policies.policies.Loaded()), append(runs, n.policies.policies.Run, func(ctx context.Context) { n.policies.followPeers(ctx, n.wake) })
+	}
+	for _, run := range runs {
 		parts.Go(func() { run(ctx) })
 	}
-	parts.Go(func() { n.policies.followPeers(ctx, n.wake) })
+	parts.Go(func() { moved = n.guardLinks(ctx); cancel() })
 	if err := n.prepare(); err != nil {
 		return err
 	}
 	defer n.closeListeners()
 	// Rules made from half a copy would cut connections that the last run serves.
-	if !await(ctx, n.nodes.Loaded(), n.services.Loaded(), n.slices.Loaded(), n.policies.policies.Loaded()) {
+	if !await(ctx, needed...) {
 		return nil
 	}
 	for ready := false; ; {
@@ -146,21 +175,25 @@ func (n *Network) Node() *corev1.Node {
 // Services returns a namespace's Services, by name. They are shared.
 func (n *Network) Services(namespace string) []*corev1.Service { return n.catalog.Services(namespace) }
 
-// ClusterDNS is the name server for pods. It is invalid while the cluster has
-// no kube-dns Service.
-func (n *Network) ClusterDNS() netip.Addr {
-	return append(n.catalog.Get(servicerules.DNSService).ClusterIPs(), netip.Addr{})[0]
+// FollowPlugin tells onFault why the CNI plugin cannot connect pods, and "" when it can, until ctx ends.
+func (n *Network) FollowPlugin(ctx context.Context, onFault func(string)) {
+	n.plugins.Follow(ctx, onFault)
 }
 
 func (n *Network) nodeChanged(old, current *corev1.Node) {
+	own := cmp.Or(current, old).Name == n.config.NodeName
+	if own && current != nil && peerOf(old).podRanges != peerOf(current).podRanges {
+		n.addresses.Store(new(n.addressesFor(current)))
+	}
 	if peerOf(old) != peerOf(current) {
+		n.peersChanged.Store(true)
 		n.wake()
 	}
-	own := func(node *corev1.Node) bool { return node != nil && node.Name == n.config.NodeName }
-	if (own(old) || own(current)) && (old == nil || current == nil || !maps.Equal(old.Labels, current.Labels)) {
+	if own && (old == nil || current == nil || !maps.Equal(old.Labels, current.Labels)) {
 		n.ingress.Wake()
+		n.wake()
 	}
-	if n.config.OnNodeChange != nil && (own(old) || own(current)) {
+	if own && n.config.OnNodeChange != nil {
 		n.config.OnNodeChange(current)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"skiff/agent/mirror"
 	"skiff/agent/network/netpolicy"
 	"skiff/internal/iptables"
+	"skiff/internal/ranges"
 )
 
 // podPatience bounds how long a new pod waits to be heard of by the policies.
@@ -34,7 +35,7 @@ type policies struct {
 	// stale is set when a mirror has changed since rules were planned from planned.
 	stale   atomic.Bool
 	planned netpolicy.Cluster
-	rules   iptables.Rules
+	rules   map[ranges.Family]iptables.Rules
 }
 
 func newPolicies(client kubernetes.Interface, dir string, wake func()) *policies {
@@ -46,7 +47,7 @@ func newPolicies(client kubernetes.Interface, dir string, wake func()) *policies
 	})
 	p.namespaces = mirror.New(mirror.Options[*corev1.Namespace]{Client: core, Resource: "namespaces", Dir: dir, OnChange: func(_, _ *corev1.Namespace) { changed() }})
 	p.pods = mirror.New(mirror.Options[*corev1.Pod]{Client: core, Resource: "pods", Dir: dir, OnChange: func(old, current *corev1.Pod) {
-		if old == nil || current == nil || !maps.Equal(old.Labels, current.Labels) || netpolicy.AddressOf(old) != netpolicy.AddressOf(current) {
+		if old == nil || current == nil || !maps.Equal(old.Labels, current.Labels) || netpolicy.AddressesOf(old) != netpolicy.AddressesOf(current) {
 			changed()
 		}
 	}})
@@ -68,7 +69,7 @@ func (p *policies) followPeers(ctx context.Context, loaded func()) {
 }
 
 // plan returns no rules while there are no policies. It is not safe for concurrent use.
-func (p *policies) plan(cluster netpolicy.Cluster) (iptables.Rules, error) {
+func (p *policies) plan(cluster netpolicy.Cluster, families []ranges.Family) (map[ranges.Family]iptables.Rules, error) {
 	if !p.stale.Swap(false) && cluster.DNS == p.planned.DNS && maps.Equal(cluster.Local, p.planned.Local) {
 		return p.rules, nil
 	}
@@ -81,7 +82,10 @@ func (p *policies) plan(cluster netpolicy.Cluster) (iptables.Rules, error) {
 		return nil, errPeersUnknown
 	}
 	cluster.Pods, cluster.Namespaces = p.pods.List(), p.namespaces.List()
-	p.rules = netpolicy.Plan(cluster)
+	p.rules = map[ranges.Family]iptables.Rules{}
+	for _, family := range families {
+		p.rules[family] = netpolicy.Plan(cluster, family)
+	}
 	return p.rules, nil
 }
 

@@ -2,23 +2,17 @@ package network
 
 import (
 	"errors"
-	"os/exec"
 	"strings"
-
-	"github.com/vishvananda/netlink"
 
 	"skiff/agent/network/servicerules"
 	"skiff/internal/iptables"
 	"skiff/internal/links"
+	"skiff/internal/ranges"
 )
 
 // Remove takes away the links, routes and rules that agents have left. None may be running.
 func Remove() error {
-	routes, err := links.Routes(&netlink.Route{Protocol: routeProtocol}, netlink.RT_FILTER_PROTOCOL)
-	for _, route := range routes {
-		route.Flags = 0 // the kernel reports flags that it refuses in a request
-		err = errors.Join(err, netlink.RouteDel(&route))
-	}
+	err := setRoutes(nil)
 	all, listErr := links.All()
 	for _, link := range all {
 		name := link.Attrs().Name
@@ -26,9 +20,11 @@ func Remove() error {
 			err = errors.Join(err, links.Remove(name))
 		}
 	}
-	// Without the program, there can be no rules.
-	if rulesErr := (&iptables.Ruleset{Prefix: servicerules.Prefix}).Sync(nil); !errors.Is(rulesErr, exec.ErrNotFound) {
-		err = errors.Join(err, rulesErr)
+	for _, family := range []ranges.Family{ranges.IPv4, ranges.IPv6} {
+		// Where the program or the kernel cannot list rules, there are none.
+		if ruleset := (&iptables.Ruleset{Prefix: servicerules.Prefix, Family: family}); ruleset.Read() == nil {
+			err = errors.Join(err, ruleset.Commit())
+		}
 	}
 	return errors.Join(err, listErr)
 }

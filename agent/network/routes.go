@@ -1,8 +1,10 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"slices"
 
@@ -10,152 +12,178 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
-	"skiff/agent/network/catalog"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/links"
+	"skiff/internal/ranges"
 )
 
-const (
-	// routeProtocol marks the routes to ranges as the agent's own.
-	routeProtocol = 115
-
-	overlayID       = 115
-	overlayOverhead = 50
-)
+// routeProtocol marks the routes to ranges as the agent's own.
+const routeProtocol = 115
 
 // errUnreachablePeer is no reason to keep this node's pods waiting.
 var errUnreachablePeer = errors.New("cannot route to a node's pods")
 
 // peer is what routing needs of a Node.
 type peer struct {
-	address  netip.Addr
-	podRange netip.Prefix
+	addresses ranges.Addresses
+	podRanges ranges.Prefixes
 }
 
-func peerOf(node *corev1.Node) (found peer) {
+func peerOf(node *corev1.Node) peer {
 	if node == nil {
-		return found
+		return peer{}
 	}
-	for _, text := range append([]string{node.Spec.PodCIDR}, node.Spec.PodCIDRs...) {
-		if podRange, err := netip.ParsePrefix(text); err == nil && podRange.Addr().Is4() {
-			found.podRange = podRange.Masked()
-			break
-		}
-	}
-	for _, entry := range node.Status.Addresses {
-		if address, ok := catalog.ParseAddress(entry.Address); ok && entry.Type == corev1.NodeInternalIP {
-			found.address = address
-			break
-		}
-	}
-	return found
+	return peer{ranges.OfNode(node), ranges.PodRangesOf(node)}
 }
 
 // peers returns the other nodes that have both an address and a range, by range.
 func (n *Network) peers() []peer {
 	var peers []peer
 	for _, node := range n.nodes.List() {
-		if peer := peerOf(node); node.Name != n.config.NodeName && peer.address.IsValid() && peer.podRange.IsValid() {
+		if peer := peerOf(node); node.Name != n.config.NodeName && peer.addresses.IsValid() && peer.podRanges.IsValid() && !n.config.Delegated {
 			peers = append(peers, peer)
 		}
 	}
-	slices.SortFunc(peers, func(a, b peer) int { return a.podRange.Compare(b.podRange) })
+	slices.SortFunc(peers, func(a, b peer) int { return a.podRanges[0].Compare(b.podRanges[0]) })
 	return peers
 }
 
-// routing is all that the node's routes to ranges follow from.
+// routing is all that the node's routes to ranges follow from, besides the machine's links.
 type routing struct {
-	podRange, serviceRange netip.Prefix
-	peers                  []peer
+	own           peer
+	serviceRanges ranges.Prefixes
+	peers         []peer
 }
 
 func (r routing) equal(other routing) bool {
-	return r.podRange == other.podRange && r.serviceRange == other.serviceRange && slices.Equal(r.peers, other.peers)
+	return r.own == other.own && r.serviceRanges == other.serviceRanges && slices.Equal(r.peers, other.peers)
 }
 
-func (r routing) install(sink netlink.Link, own netip.Addr) error {
-	kept := map[netip.Prefix]bool{}
-	add := func(to netip.Prefix, route netlink.Route) error {
-		kept[to] = true
-		route.Dst, route.Protocol = links.IPNet(to), routeProtocol
-		return netlink.RouteReplace(&route)
+// route puts the node's own links and its routes in place, and changes only what differs.
+func (n *Network) route(r routing) (err error) {
+	k := &n.kernel
+	k.routed = r
+	defer func() { k.routesHold = err == nil }()
+	mtu, err := n.linkMTU()
+	if err != nil {
+		return err
+	}
+	sink, err := n.setUpSink(r.own.podRanges)
+	if err != nil {
+		return err
 	}
 	// Without a route, connect() to a Service would fail before its rule is met.
-	for _, to := range []netip.Prefix{r.podRange, r.serviceRange} {
-		if to.IsValid() {
-			if err := add(to, netlink.Route{LinkIndex: sink.Attrs().Index, Scope: netlink.SCOPE_LINK}); err != nil {
-				return fmt.Errorf("add route to %s: %w", to, err)
-			}
+	wanted, toSink := map[netip.Prefix]netlink.Route{}, netlink.Route{LinkIndex: sink.Attrs().Index, Scope: netlink.SCOPE_LINK}
+	for _, to := range r.serviceRanges.All() {
+		if n.config.Delegated { // the sink then has no address to send from
+			toSink.Src = r.own.addresses.Of(ranges.FamilyOf(to.Addr())).AsSlice()
 		}
+		wanted[to] = toSink
 	}
-	overlay := overlay{own: own, podRange: r.podRange, mtu: sink.Attrs().MTU - overlayOverhead}
+	if n.config.Delegated {
+		return setRoutes(wanted)
+	}
+	for _, to := range r.own.podRanges.All() {
+		wanted[to] = toSink
+	}
+	overlay := overlay{own: r.own, mtu: mtu}
 	var unreachable error
 	for _, peer := range r.peers {
-		route, err := routeTo(peer, &overlay)
-		if err == nil && route != nil {
-			err = add(peer.podRange, *route)
-		}
-		if err != nil {
-			unreachable = fmt.Errorf("%w: %s at %s: %w", errUnreachablePeer, peer.podRange, peer.address, err)
+		for _, family := range r.own.podRanges.Families() {
+			to := peer.podRanges.Of(family)
+			route, narrowest, err := routeTo(peer, to, &overlay)
+			if err != nil {
+				unreachable = fmt.Errorf("%w: %s at %s: %w", errUnreachablePeer, to, peer.addresses, err)
+			} else if route != nil {
+				wanted[to], mtu = *route, min(mtu, narrowest)
+			}
 		}
 	}
+	fitted := pool{r.own.podRanges, mtu}
+	n.leases.setPool(fitted)
+	if err := refitPods(n.leases.all(), fitted); err != nil {
+		slog.Warn("cannot change a pod's MTU", "error", err)
+	}
+	return errors.Join(setRoutes(wanted), unreachable)
+}
+
+// setUpSink gives the node its addresses in its pod ranges.
+func (n *Network) setUpSink(podRanges ranges.Prefixes) (netlink.Link, error) {
+	// A bridge without ports, since not every kernel has dummy links.
+	sink, err := links.Ensure(&netlink.Bridge{LinkAttrs: links.Attributes(servicerules.SinkLink, 0)})
+	if err != nil {
+		return nil, err
+	}
+	var gateways []netip.Prefix
+	for _, podRange := range podRanges.All() {
+		if podRange.Addr().Is6() {
+			err = links.EnableIPv6(servicerules.SinkLink)
+		}
+		if !n.config.Delegated {
+			gateways = append(gateways, ranges.Single(gatewayOf(podRange)))
+		}
+	}
+	return sink, errors.Join(err, links.SetAddress(sink, gateways...))
+}
+
+// setRoutes makes these the agent's only routes to ranges.
+func setRoutes(wanted map[netip.Prefix]netlink.Route) error {
 	present, err := links.Routes(&netlink.Route{Protocol: routeProtocol}, netlink.RT_FILTER_PROTOCOL)
 	for _, route := range present {
-		if !kept[links.PrefixOf(route.Dst)] {
+		to := links.PrefixOf(route.Dst)
+		if other, kept := wanted[to]; !kept {
 			route.Flags = 0 // the kernel reports flags that it refuses in a request
 			err = errors.Join(err, netlink.RouteDel(&route))
+		} else if route.LinkIndex == other.LinkIndex && route.Gw.Equal(other.Gw) && route.Src.Equal(other.Src) && route.MTU == other.MTU {
+			delete(wanted, to)
 		}
 	}
-	return errors.Join(err, unreachable)
+	for to, route := range wanted {
+		route.Dst, route.Protocol = links.IPNet(to), routeProtocol
+		if failure := netlink.RouteReplace(&route); failure != nil && route.Gw != nil {
+			err = errors.Join(err, fmt.Errorf("%w: %s: %w", errUnreachablePeer, to, failure))
+		} else if failure != nil {
+			return fmt.Errorf("add route to %s: %w", to, failure)
+		}
+	}
+	return err
 }
 
-// routeTo goes straight to a peer on the same link, and otherwise through the
-// overlay. A peer that claims an address of this machine gets no route.
-func routeTo(peer peer, overlay *overlay) (*netlink.Route, error) {
-	paths, err := netlink.RouteGet(peer.address.AsSlice())
-	switch {
-	case err != nil:
+// path is the machine's way to an address.
+type path struct {
+	link, mtu int
+	// direct is for a neighbour on a link that carries any address. A point-to-point
+	// link, such as a VPN's, carries only those that it knows.
+	direct bool
+}
+
+// pathTo is nil for an address that is not another machine's.
+func pathTo(address netip.Addr) (*path, error) {
+	found, err := netlink.RouteGet(address.AsSlice())
+	if err != nil || len(found) == 0 || found[0].Type != unix.RTN_UNICAST {
 		return nil, err
-	case len(paths) == 0 || paths[0].Type != unix.RTN_UNICAST:
-		return nil, nil
-	case paths[0].Gw == nil:
-		// A point-to-point link, such as a VPN's, carries only the addresses it knows.
-		if link, err := netlink.LinkByIndex(paths[0].LinkIndex); err != nil || link.Attrs().RawFlags&unix.IFF_POINTOPOINT == 0 {
-			return &netlink.Route{LinkIndex: paths[0].LinkIndex, Gw: peer.address.AsSlice()}, err
-		}
 	}
-	return overlay.routeTo(peer)
+	link, err := netlink.LinkByIndex(found[0].LinkIndex)
+	if err != nil {
+		return nil, err
+	}
+	direct := found[0].Gw == nil && found[0].Via == nil && link.Attrs().RawFlags&unix.IFF_POINTOPOINT == 0
+	return &path{found[0].LinkIndex, cmp.Or(found[0].MTU, link.Attrs().MTU), direct}, nil
 }
 
-// overlay is a VXLAN link, made when the first peer needs it. A node's hardware
-// address on it follows from its pod range, so nodes need exchange nothing.
-type overlay struct {
-	own      netip.Addr
-	podRange netip.Prefix
-	mtu      int
-	link     netlink.Link
-}
-
-func (o *overlay) routeTo(peer peer) (_ *netlink.Route, err error) {
-	if o.link == nil {
-		attributes := links.Attributes(servicerules.OverlayLink, o.mtu)
-		attributes.HardwareAddr = links.HardwareAddress(gatewayOf(o.podRange))
-		wanted := &netlink.Vxlan{LinkAttrs: attributes, VxlanId: overlayID, Port: servicerules.OverlayPort, SrcAddr: o.own.AsSlice()}
-		if o.link, err = links.Ensure(wanted); err != nil {
-			return nil, err
-		}
-		if found, ok := o.link.(*netlink.Vxlan); !ok || !found.SrcAddr.Equal(wanted.SrcAddr) || !slices.Equal(found.HardwareAddr, wanted.HardwareAddr) {
-			if o.link, err = nil, links.Remove(wanted.Name); err != nil {
-				return nil, err
-			}
-			return o.routeTo(peer)
+// routeTo goes straight to a peer on the same link, and otherwise through the overlay.
+// It also returns the largest packet that fits. A peer that claims an address of this machine gets no route.
+func routeTo(peer peer, to netip.Prefix, overlay *overlay) (*netlink.Route, int, error) {
+	if !to.IsValid() {
+		return nil, 0, nil
+	}
+	family := ranges.FamilyOf(to.Addr())
+	if address := peer.addresses.Of(family); address.IsValid() && overlay.own.addresses.Of(family).IsValid() {
+		if way, _ := pathTo(address); way != nil && way.direct {
+			return &netlink.Route{LinkIndex: way.link, Gw: address.AsSlice()}, way.mtu, nil
 		}
 	}
-	index, gateway := o.link.Attrs().Index, gatewayOf(peer.podRange)
-	entry := netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: gateway.AsSlice(), HardwareAddr: links.HardwareAddress(gateway)}
-	forwarding := entry
-	forwarding.Family, forwarding.Flags, forwarding.IP = unix.AF_BRIDGE, netlink.NTF_SELF, peer.address.AsSlice()
-	// The node's own traffic comes from its pod range, so that answers return this way.
-	route := &netlink.Route{LinkIndex: index, Gw: gateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK), Src: gatewayOf(o.podRange).AsSlice()}
-	return route, errors.Join(netlink.NeighSet(&entry), netlink.NeighSet(&forwarding))
+	return overlay.routeTo(peer, family)
 }
+
+func gatewayOf(podRange netip.Prefix) netip.Addr { return podRange.Addr().Next() }

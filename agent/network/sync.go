@@ -1,161 +1,158 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
-	"slices"
-	"time"
 
-	"github.com/vishvananda/netlink"
+	corev1 "k8s.io/api/core/v1"
 
-	"skiff/agent/network/catalog"
-	"skiff/agent/network/clusterdns"
 	"skiff/agent/network/healthcheck"
 	"skiff/agent/network/netpolicy"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/links"
+	"skiff/internal/ranges"
 )
 
-// dnsPort is not 53, which a host's own resolver may hold on every address.
-const dnsPort = 10053
-
-var errNoPodRange = errors.New("the node has no IPv4 pod range yet")
+var errNoPodRange = errors.New("the node has no pod range yet")
 
 // kernelState is what has been put in place.
 type kernelState struct {
-	sink      netlink.Link
-	installer *servicerules.Installer
-	node      servicerules.Node
-	plans     map[catalog.Key]*servicerules.Service
-	stopDNS   func()
-	routed    routing
-	health    *healthcheck.Ports
+	podRanges ranges.Prefixes
+	proxies   map[ranges.Family]*servicerules.Proxy
+	peers     []peer
+	// routed is the last routing that was tried.
+	routed     routing
+	routesHold bool
+	stopDNS    func()
+	health     *healthcheck.Ports
 }
 
 // prepare does what needs no master, while one starts.
-func (n *Network) prepare() (err error) {
+func (n *Network) prepare() error {
 	n.syncing.Lock()
 	defer n.syncing.Unlock()
-	if err := links.Sysctl("ipv4/ip_forward", "1"); err != nil {
-		return err
+	for _, held := range n.leases.all() {
+		if n.config.Delegated != (held.Link == "") {
+			return errors.New("this node's pods were started with another network setting; to change it, first run skiff agent --stop-pods")
+		}
 	}
-	mtu, err := mtuAt(n.config.NodeAddress)
-	if err != nil {
-		return err
-	}
-	// A bridge without ports, since not every kernel has dummy links.
-	if n.kernel.sink, err = links.Ensure(&netlink.Bridge{LinkAttrs: links.Attributes(servicerules.SinkLink, mtu)}); err != nil {
-		return err
-	}
-	n.kernel.health = healthcheck.NewPorts(n.catalog, n.config.NodeName)
-	n.kernel.installer, err = servicerules.NewInstaller()
-	return err
+	// Most clusters have IPv4. A machine that cannot says so when its rules are installed.
+	likely := servicerules.NewProxy(ranges.IPv4)
+	_ = likely.Read()
+	n.kernel = kernelState{proxies: map[ranges.Family]*servicerules.Proxy{ranges.IPv4: likely}, stopDNS: func() {}, health: healthcheck.NewPorts(n.catalog, n.config.NodeName)}
+	return nil
 }
 
 // sync brings the kernel up to date with the mirrors and the leases.
 func (n *Network) sync() error {
 	n.syncing.Lock()
 	defer n.syncing.Unlock()
-	k := &n.kernel
-	// A node whose Node was deleted carries on with the range it had.
-	if podRange := peerOf(n.Node()).podRange; podRange.IsValid() && podRange != k.node.PodRange {
-		if err := n.takeRange(podRange); err != nil {
+	k, own := &n.kernel, cmp.Or(n.Node(), &corev1.Node{})
+	// A node whose Node was deleted carries on with the ranges it had.
+	if podRanges := ranges.PodRangesOf(own); podRanges.IsValid() && podRanges != k.podRanges {
+		if err := n.takeRanges(podRanges); err != nil {
 			return err
 		}
 	}
-	if !k.node.PodRange.IsValid() {
+	if !k.podRanges.IsValid() {
 		return errNoPodRange
 	}
-	policyRules, err := n.policies.plan(netpolicy.Cluster{Local: n.leases.attachments(), DNS: n.ClusterDNS()})
+	if n.peersChanged.Swap(false) {
+		k.peers = n.peers()
+	}
+	around, err := n.surroundings()
 	if err != nil {
 		return err
 	}
-	for _, key := range n.catalog.TakeChanged() {
+	revision, changed := n.slicesRevision.Load(), n.catalog.TakeChanged()
+	for _, key := range changed {
 		k.health.Update(key)
-		if k.plans[key] = servicerules.PlanService(n.catalog.Get(key), k.node); k.plans[key] == nil {
-			delete(k.plans, key)
+	}
+	wanted := routing{own: peer{n.Addresses(), k.podRanges}, peers: k.peers}
+	var receivers []netip.Addr
+	for _, family := range k.podRanges.Families() {
+		proxy := k.proxies[family]
+		proxy.Update(servicerules.Node{
+			Name: n.config.NodeName, Zone: own.Labels[corev1.LabelTopologyZone], Address: wanted.own.addresses.Of(family),
+			PodRange: k.podRanges.Of(family), DNS: n.dnsAddress(k.podRanges.Of(family)), Delegated: n.config.Delegated,
+		}, n.catalog, changed)
+		if failure := proxy.Install(around[family]); failure != nil {
+			err = fmt.Errorf("install Service rules: %w", failure)
 		}
+		receivers, wanted.serviceRanges = append(receivers, proxy.Receivers()...), wanted.serviceRanges.With(proxy.ServiceRange())
 	}
-	wanted := routing{podRange: k.node.PodRange, peers: n.peers()}
-	var peers []servicerules.Peer
-	for _, peer := range wanted.peers {
-		peers = append(peers, servicerules.Peer{Address: peer.address, PodRange: peer.podRange})
+	if err != nil {
+		return err
 	}
-	plan := servicerules.Assemble(k.node, slices.Collect(maps.Values(k.plans)), n.leases.hostPorts(), peers)
-	maps.Copy(plan.Rules, policyRules)
-	if err := k.installer.Install(plan); err != nil {
-		return fmt.Errorf("install Service rules: %w", err)
-	}
-	n.receivers.set(plan.Receivers, time.Duration(min(len(peers), 1))*peerAllowance)
-	if wanted.serviceRange = plan.ServiceRange; wanted.equal(k.routed) {
+	n.progress.set(revision, receivers)
+	if k.routesHold && wanted.equal(k.routed) {
 		return nil
 	}
-	k.routed = routing{}
-	if err := wanted.install(k.sink, n.config.NodeAddress); err != nil {
-		return err
-	}
-	k.routed = wanted
-	return nil
+	return n.route(wanted)
 }
 
-// takeRange gives the node its address in the range, and answers DNS there.
-func (n *Network) takeRange(podRange netip.Prefix) error {
-	k, gateway := &n.kernel, gatewayOf(podRange)
-	if err := links.SetAddress(k.sink, netip.PrefixFrom(gateway, gateway.BitLen())); err != nil {
-		return err
+func (n *Network) surroundings() (map[ranges.Family]servicerules.Surroundings, error) {
+	k, attached := &n.kernel, map[string]netpolicy.Local{}
+	var hostPorts []servicerules.HostPort
+	for uid, held := range n.leases.all() {
+		attached[uid], hostPorts = netpolicy.Local{Addresses: held.Addresses, Link: held.Link}, append(hostPorts, held.HostPorts...)
 	}
-	node := servicerules.Node{Name: n.config.NodeName, Address: n.config.NodeAddress, PodRange: podRange, DNS: netip.AddrPortFrom(gateway, dnsPort)}
-	server := &clusterdns.Server{
-		Catalog:   n.catalog,
-		Serves:    func(client netip.Addr) bool { return podRange.Contains(client) || client == n.config.NodeAddress },
-		Resolvers: func() []netip.AddrPort { return clusterdns.ResolversIn("/etc/resolv.conf") },
+	policyRules, err := n.policies.plan(netpolicy.Cluster{Local: attached, DNS: n.dnsService()}, k.podRanges.Families())
+	all := map[ranges.Family]servicerules.Surroundings{}
+	for _, family := range k.podRanges.Families() {
+		around := servicerules.Surroundings{Policies: policyRules[family]}
+		for _, port := range hostPorts {
+			if ranges.FamilyOf(port.Pod.Addr()) == family {
+				around.HostPorts = append(around.HostPorts, port)
+			}
+		}
+		for _, peer := range k.peers {
+			if podRange := peer.podRanges.Of(family); podRange.IsValid() {
+				around.PeerRanges = append(around.PeerRanges, podRange)
+			}
+			if address := peer.addresses.Of(family); address.IsValid() {
+				around.Peers = append(around.Peers, ranges.Single(address))
+			}
+		}
+		all[family] = around
 	}
-	stop, err := server.Listen(node.DNS)
-	if err != nil {
-		return err
-	}
-	if k.stopDNS != nil {
-		k.stopDNS()
-	}
-	plans := map[catalog.Key]*servicerules.Service{}
-	for key := range k.plans {
-		if plan := servicerules.PlanService(n.catalog.Get(key), node); plan != nil {
-			plans[key] = plan
+	return all, err
+}
+
+// takeRanges has the node forward their families, and answer DNS in them.
+func (n *Network) takeRanges(podRanges ranges.Prefixes) (err error) {
+	k := &n.kernel
+	proxies := map[ranges.Family]*servicerules.Proxy{}
+	for _, family := range podRanges.Families() {
+		if proxies[family] = k.proxies[family]; proxies[family] == nil {
+			proxies[family] = servicerules.NewProxy(family)
+		}
+		if family == ranges.IPv4 {
+			err = links.Sysctl("ipv4/ip_forward", "1")
+		} else {
+			err = links.ForwardIPv6()
+		}
+		if err != nil {
+			return fmt.Errorf("forward %s packets: %w", family, err)
 		}
 	}
-	k.node, k.stopDNS, k.plans = node, stop, plans
-	n.leases.setPool(pool{podRange, k.sink.Attrs().MTU})
+	if _, err := n.setUpSink(podRanges); err != nil {
+		return err
+	}
+	k.stopDNS()
+	if k.stopDNS, err = n.serveDNS(podRanges); err != nil {
+		return err
+	}
+	k.podRanges, k.proxies = podRanges, proxies
+	n.policies.stale.Store(true)
 	return nil
 }
 
 func (n *Network) closeListeners() {
 	n.syncing.Lock()
 	defer n.syncing.Unlock()
-	if n.kernel.stopDNS != nil {
-		n.kernel.stopDNS()
-	}
+	n.kernel.stopDNS()
 	n.kernel.health.Close()
-}
-
-func gatewayOf(podRange netip.Prefix) netip.Addr { return podRange.Addr().Next() }
-
-// mtuAt returns the MTU of the link that has the address.
-func mtuAt(address netip.Addr) (int, error) {
-	const usual = 1500
-	assigned, err := links.Addresses(nil)
-	if err != nil {
-		return 0, err
-	}
-	for _, candidate := range assigned {
-		if links.PrefixOf(candidate.IPNet).Addr() == address && !address.IsLoopback() {
-			link, err := netlink.LinkByIndex(candidate.LinkIndex)
-			if err != nil {
-				return 0, fmt.Errorf("find the link of %s: %w", address, err)
-			}
-			return link.Attrs().MTU, nil
-		}
-	}
-	return usual, nil
 }

@@ -9,7 +9,6 @@ import (
 	"context"
 	"log/slog"
 	"maps"
-	"net/netip"
 	"runtime"
 	"slices"
 	"strings"
@@ -27,6 +26,7 @@ import (
 	"skiff/agent/cri"
 	"skiff/agent/images"
 	"skiff/agent/machine"
+	"skiff/internal/ranges"
 	"skiff/internal/tunnel"
 )
 
@@ -38,11 +38,11 @@ const (
 
 // Options describes the node.
 type Options struct {
-	Client  kubernetes.Interface
-	Events  record.EventRecorder
-	Images  *images.Store
-	Name    string
-	Address netip.Addr
+	Client    kubernetes.Interface
+	Events    record.EventRecorder
+	Images    *images.Store
+	Name      string
+	Addresses func() ranges.Addresses
 	// Port is where tools reach the node API, or zero.
 	Port                  int32
 	Labels, Annotations   map[string]string
@@ -72,6 +72,8 @@ type facts struct {
 	volumesInUse                              []corev1.UniqueVolumeName
 	// runtimeFault is why the runtime cannot run pods, if it cannot.
 	runtimeFault string
+	// pluginFault is the same for a CNI plugin.
+	pluginFault string
 }
 
 // NewReporter returns a reporter for a node that is not ready yet.
@@ -93,8 +95,11 @@ func (r *Reporter) learn(alter func(*facts)) {
 // NodeChanged tells of the Node as it now is in the API, or of nil when it is deleted.
 func (r *Reporter) NodeChanged(node *corev1.Node) { r.learn(func(f *facts) { f.node = node }) }
 
-// NetworkReady tells that pods can be given addresses.
-func (r *Reporter) NetworkReady() { r.learn(func(f *facts) { f.networkReady = true }) }
+// NetworkReady tells that the node's network is set up, and why a CNI plugin cannot
+// give pods addresses, if it cannot.
+func (r *Reporter) NetworkReady(pluginFault string) {
+	r.learn(func(f *facts) { f.networkReady, f.pluginFault = true, pluginFault })
+}
 
 // SetRuntime tells what runs the containers.
 func (r *Reporter) SetRuntime(info cri.Info) { r.learn(func(f *facts) { f.runtime = info }) }
@@ -189,7 +194,8 @@ func (r *Reporter) report(ctx context.Context) error {
 		before, node := current, current.DeepCopy()
 		current = nil
 		if r.describe(&node.Status, now, metav1.Now()); apiequality.Semantic.DeepEqual(node.Status, before.Status) {
-			if !slices.ContainsFunc(node.Spec.Taints, keepsPodsOff) {
+			// A CNI plugin comes as pods, which can be created only once this is ready.
+			if now.pluginFault != "" || !slices.ContainsFunc(node.Spec.Taints, keepsPodsOff) {
 				r.OnReady()
 			}
 			return nil
@@ -231,8 +237,12 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 	maps.Copy(capacity, known.devices.DeepCopy())
 	maps.Copy(allocatable, known.healthyDevices.DeepCopy())
 	status.Capacity, status.Allocatable, status.NodeInfo, status.Images = capacity, allocatable, r.info, r.largestImages()
+	var internal []corev1.NodeAddress
+	for _, address := range r.Addresses().Strings() {
+		internal = append(internal, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
+	}
 	status.Addresses = append(
-		[]corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: r.Address.String()}, {Type: corev1.NodeHostName, Address: r.Name}},
+		append(internal, corev1.NodeAddress{Type: corev1.NodeHostName, Address: r.Name}),
 		slices.DeleteFunc(status.Addresses, func(a corev1.NodeAddress) bool {
 			return a.Type == corev1.NodeInternalIP || a.Type == corev1.NodeHostName
 		})...)
@@ -256,8 +266,10 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 		}
 		if i := conditionIndex(status, kind); i < 0 {
 			status.Conditions = append(status.Conditions, condition)
-		} else if status.Conditions[i].Status != condition.Status {
-			status.Conditions[i] = condition
+		} else if old := &status.Conditions[i]; old.Status != condition.Status {
+			*old = condition
+		} else {
+			old.Reason, old.Message = condition.Reason, condition.Message
 		}
 	}
 	set(corev1.NodeMemoryPressure, known.memoryPressure,
@@ -269,9 +281,9 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 	set(corev1.NodePIDPressure, known.pidPressure,
 		[2]string{"KubeletHasInsufficientPID", "kubelet has insufficient PID available"},
 		[2]string{"KubeletHasSufficientPID", "kubelet has sufficient PID available"})
-	set(corev1.NodeReady, known.networkReady && known.runtimeFault == "",
+	set(corev1.NodeReady, known.networkReady && known.runtimeFault == "" && known.pluginFault == "",
 		[2]string{"KubeletReady", "kubelet is posting ready status"},
-		[2]string{"KubeletNotReady", cmp.Or(known.runtimeFault, "the pod network is not set up yet")})
+		[2]string{"KubeletNotReady", cmp.Or(known.runtimeFault, known.pluginFault, "the pod network is not set up yet")})
 }
 
 func conditionIndex(status *corev1.NodeStatus, kind corev1.NodeConditionType) int {

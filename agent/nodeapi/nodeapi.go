@@ -15,6 +15,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +23,7 @@ import (
 
 	"skiff/agent/cri"
 	"skiff/agent/images"
+	"skiff/agent/network"
 	"skiff/agent/pods"
 	"skiff/internal/tunnel"
 )
@@ -32,6 +34,7 @@ type Server struct {
 	// DataDir is on the disk whose use is reported.
 	DataDir string
 	Pods    *pods.Manager
+	Network *network.Network
 	Runtime cri.Runtime
 	Images  *images.Store
 
@@ -78,6 +81,7 @@ func (s *Server) Serve(listener net.Listener) error {
 		"/exec/{namespace}/{pod}/{container}":   s.exec,
 		"/attach/{namespace}/{pod}/{container}": s.attach,
 		"/portForward/{namespace}/{pod}":        s.portForward,
+		"GET " + tunnel.ProxiesPath:             s.awaitProxy,
 		"GET " + tunnel.ImagesPath:              s.listImages,
 		"POST " + tunnel.ImagesPath:             s.loadImages,
 	} {
@@ -178,6 +182,14 @@ func (s *Server) listPods(w http.ResponseWriter, _ *http.Request) error {
 		list.Items = append(list.Items, *pod.DeepCopy())
 	}
 	return writeJSON(w, list)
+}
+
+func (s *Server) awaitProxy(_ http.ResponseWriter, r *http.Request) error {
+	revision, err := strconv.ParseUint(r.URL.Query().Get("revision"), 10, 64)
+	if err != nil {
+		return statusError{err, http.StatusBadRequest}
+	}
+	return s.Network.AwaitRevision(r.Context(), revision)
 }
 
 func (s *Server) listImages(w http.ResponseWriter, _ *http.Request) error {

@@ -10,7 +10,6 @@ import (
 	"log"
 	"net"
 	"net/http"
-	"net/netip"
 	"strings"
 	"sync"
 	"time"
@@ -31,8 +30,8 @@ const (
 
 // ServeTools serves metrics-server, Prometheus and the like until ctx ends. As
 // with a kubelet, the master says who a token's holder is and what a caller may
-// read, and the certificate, which names address, is not from the cluster's authority.
-func (s *Server) ServeTools(ctx context.Context, listener net.Listener, master *rest.Config, address netip.Addr) error {
+// read, and the certificate, which names the node's addresses, is not from the cluster's authority.
+func (s *Server) ServeTools(ctx context.Context, listener net.Listener, master *rest.Config) error {
 	client, err := kubernetes.NewForConfig(master)
 	if err != nil {
 		return err
@@ -51,7 +50,11 @@ func (s *Server) ServeTools(ctx context.Context, listener net.Listener, master *
 		mux.Handle("GET "+path, g.guard(report))
 	}
 	certificate := sync.OnceValues(func() (*tls.Certificate, error) {
-		chain, key, err := certutil.GenerateSelfSignedCertKey(s.NodeName, []net.IP{address.AsSlice()}, nil)
+		var own []net.IP
+		for _, address := range s.Network.Addresses().All() {
+			own = append(own, address.AsSlice())
+		}
+		chain, key, err := certutil.GenerateSelfSignedCertKey(s.NodeName, own, nil)
 		if err != nil {
 			return nil, err
 		}

@@ -15,7 +15,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -77,7 +76,6 @@ type Options struct {
 	Persistent            *persistent.Manager
 	Dirs                  Dirs
 	NodeName              string
-	NodeAddress           netip.Addr
 	Capacity, Allocatable corev1.ResourceList
 	// MirrorPodsChanged is sent to, if it has room, when a static pod has come to the API or left it.
 	MirrorPodsChanged chan<- struct{}
@@ -127,7 +125,7 @@ func (m *Manager) Open(runtime cri.Runtime) error {
 func (m *Manager) Run() {
 	defer m.awaitWorkers()
 	m.running.Go(func() { m.mirror.Run(m.lifetime) })
-	if !m.await(m.mirror.Loaded()) {
+	if !m.await(m.mirror.Loaded()) || !m.await(m.Network.Identified()) {
 		return
 	}
 	m.mu.Lock()

@@ -34,7 +34,7 @@ func (w *worker) publish(s *state) time.Time {
 	if !s.goneAt.IsZero() {
 		return time.Time{}
 	}
-	status := report(s, w.NodeAddress)
+	status := report(s, w.Network.Addresses())
 	w.announceBackOffs(s, &status)
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -129,7 +129,7 @@ func (w *worker) ensureSandbox(ctx context.Context, pod *corev1.Pod) error {
 			return err
 		}
 	}
-	setAddresses(&pod.Status, pod, w.runtime.Pod(w.uid).Sandbox, w.NodeAddress)
+	setAddresses(&pod.Status, pod, w.runtime.Pod(w.uid).Sandbox, w.Network.Addresses())
 	return w.writeEtc(pod)
 }
 

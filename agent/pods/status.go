@@ -3,7 +3,6 @@ package pods
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"skiff/agent/cri"
 	"skiff/agent/images"
 	"skiff/agent/translate"
+	"skiff/internal/ranges"
 )
 
 const (
@@ -36,14 +36,14 @@ const (
 )
 
 // report is the pod's status. Fields and conditions that others own are kept.
-func report(s *state, hostIP netip.Addr) corev1.PodStatus {
+func report(s *state, node ranges.Addresses) corev1.PodStatus {
 	status := *s.pod.Status.DeepCopy()
 	if terminal(status.Phase) && status.StartTime != nil && !slices.ContainsFunc(status.ContainerStatuses, isRunning) {
 		return status
 	}
 	status.ObservedGeneration, status.QOSClass = s.pod.Generation, qos.GetPodQOS(s.pod)
 	status.StartTime = cmp.Or(status.StartTime, new(wholeSeconds(s.now)))
-	setAddresses(&status, s.pod, s.sandbox, hostIP)
+	setAddresses(&status, s.pod, s.sandbox, node)
 	status.AllocatedResources = resource.PodRequests(s.pod, resource.PodResourcesOptions{ExcludeOverhead: true})
 	if s.pod.Spec.Resources != nil {
 		status.Resources = s.actual().Spec.Resources.DeepCopy()
@@ -91,14 +91,20 @@ func isRunning(status corev1.ContainerStatus) bool { return status.State.Running
 // wholeSeconds is a time as the API stores it, so that an unchanged status compares equal.
 func wholeSeconds(at time.Time) metav1.Time { return metav1.NewTime(at.Truncate(time.Second)) }
 
-func setAddresses(status *corev1.PodStatus, pod *corev1.Pod, sandbox cri.Sandbox, hostIP netip.Addr) {
-	status.HostIP, status.HostIPs = hostIP.String(), []corev1.HostIP{{IP: hostIP.String()}}
-	address := sandbox.IP
-	if pod.Spec.HostNetwork {
-		address = hostIP
+func setAddresses(status *corev1.PodStatus, pod *corev1.Pod, sandbox cri.Sandbox, node ranges.Addresses) {
+	status.HostIP, status.HostIPs = node[0].String(), nil
+	for _, address := range node.Strings() {
+		status.HostIPs = append(status.HostIPs, corev1.HostIP{IP: address})
 	}
-	if address.IsValid() {
-		status.PodIP, status.PodIPs = address.String(), []corev1.PodIP{{IP: address.String()}}
+	own := sandbox.IPs
+	if pod.Spec.HostNetwork {
+		own = node
+	}
+	if own.IsValid() {
+		status.PodIP, status.PodIPs = own[0].String(), nil
+	}
+	for _, address := range own.Strings() {
+		status.PodIPs = append(status.PodIPs, corev1.PodIP{IP: address})
 	}
 }
 

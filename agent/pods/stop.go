@@ -43,8 +43,8 @@ func (w *worker) beginStop(s *state, next stop) {
 				w.warn(next.fieldPath(), "FailedPreStopHook", "PreStopHook failed: %v", err)
 			}
 		}
-		if s.deleted() && s.sandbox.IP.IsValid() {
-			w.Network.AwaitDrained(draining, s.sandbox.IP)
+		if s.deleted() && s.sandbox.IPs.IsValid() {
+			w.Network.AwaitDrained(draining, s.sandbox.IPs)
 		}
 		for _, id := range next.after {
 			select {

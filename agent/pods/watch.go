@@ -67,7 +67,7 @@ func (w *worker) linkLog(run cri.Container) {
 
 func (w *worker) podIP(s *state) string {
 	var status corev1.PodStatus
-	setAddresses(&status, s.pod, s.sandbox, w.NodeAddress)
+	setAddresses(&status, s.pod, s.sandbox, w.Network.Addresses())
 	return status.PodIP
 }
 

@@ -7,12 +7,14 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"skiff/internal/ranges"
 )
 
 // Resolvers read no more than this.
 const maxNameservers, maxSearches = 3, 32
 
-// Hosts is the pod's /etc/hosts. Its address comes from its status.
+// Hosts is the pod's /etc/hosts. Its addresses come from its status.
 func Hosts(pod *corev1.Pod, clusterDomain, nodeHosts string) string {
 	var text strings.Builder
 	if pod.Spec.HostNetwork {
@@ -21,7 +23,9 @@ func Hosts(pod *corev1.Pod, clusterDomain, nodeHosts string) string {
 		text.WriteString("# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" +
 			"fe00::0\tip6-localnet\nfe00::0\tip6-mcastprefix\nfe00::1\tip6-allnodes\nfe00::2\tip6-allrouters\n")
 		short, full := hostname(pod, clusterDomain)
-		fmt.Fprintf(&text, "%s\t%s\n", pod.Status.PodIP, strings.TrimSpace(full+"\t"+short))
+		for _, address := range ranges.OfPod(&pod.Status).All() {
+			fmt.Fprintf(&text, "%s\t%s\n", address, strings.TrimSpace(full+"\t"+short))
+		}
 	}
 	if len(pod.Spec.HostAliases) > 0 {
 		text.WriteString("\n# Entries added by HostAliases.\n")

@@ -12,6 +12,8 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
+	"skiff/internal/ranges"
 )
 
 // Chain names a chain in a table.
@@ -27,21 +29,37 @@ type Ruleset struct {
 	// Prefix starts the name of each owned chain. A chain named Prefix plus a
 	// built-in chain's name is jumped to from the top of that chain.
 	Prefix string
+	// Family is IPv4 unless it says otherwise.
+	Family ranges.Family
 
+	groups map[string]Rules
+	wanted Rules
+	// doubtful are the chains that may not be installed as wanted.
+	doubtful map[Chain]bool
 	// installed is nil while the kernel's state is not known.
 	installed Rules
 	hooked    map[Chain]bool
 }
 
-// Read learns which chains the kernel has. Sync does so when it has to; calling
+// Read learns which chains the kernel has. Commit does so when it has to; calling
 // Read beforehand takes that off its path.
 func (r *Ruleset) Read() error {
-	saved, err := run(nil, "iptables-save")
+	saved, err := r.run(nil, "save")
 	if err != nil {
 		return err
 	}
 	r.parse(saved)
+	r.doubtAll()
 	return nil
+}
+
+func (r *Ruleset) doubtAll() {
+	r.doubtful = map[Chain]bool{}
+	for _, rules := range []Rules{r.installed, r.wanted} {
+		for chain := range rules {
+			r.doubtful[chain] = true
+		}
+	}
 }
 
 func (r *Ruleset) parse(saved string) {
@@ -65,9 +83,9 @@ func (r *Ruleset) parse(saved string) {
 }
 
 // Verify looks for chains that someone else has emptied, deleted or cut off, and
-// has the next Sync put them back. It reports whether all was in place.
+// has the next Commit put them back. It reports whether all was in place.
 func (r *Ruleset) Verify() (intact bool, err error) {
-	saved, err := run(nil, "iptables-save")
+	saved, err := r.run(nil, "save")
 	return err == nil && r.verify(saved), err
 }
 
@@ -82,48 +100,71 @@ func (r *Ruleset) verify(saved string) (intact bool) {
 			intact = false
 		}
 	}
+	if !intact {
+		r.doubtAll()
+	}
 	return intact
 }
 
-// Sync makes the owned chains exactly the wanted ones, atomically within each
-// table. It keeps wanted, which must not change afterwards.
+// Put replaces one group of the wanted chains. No two groups may have the same
+// chain. It keeps rules, which must not change afterwards.
+func (r *Ruleset) Put(group string, rules Rules) {
+	if r.groups == nil {
+		r.groups, r.wanted = map[string]Rules{}, Rules{}
+		r.doubtAll()
+	}
+	for chain := range r.groups[group] {
+		delete(r.wanted, chain)
+		r.doubtful[chain] = true
+	}
+	for chain, chainRules := range rules {
+		r.wanted[chain], r.doubtful[chain] = chainRules, true
+	}
+	if r.groups[group] = rules; len(rules) == 0 {
+		delete(r.groups, group)
+	}
+}
+
+// Sync is Put and Commit for an owner that has only one group.
 func (r *Ruleset) Sync(wanted Rules) error {
+	r.Put("", wanted)
+	return r.Commit()
+}
+
+// Commit makes the owned chains exactly the wanted ones, atomically within each
+// table. Its work grows with what has been put since the last, not with the whole.
+func (r *Ruleset) Commit() error {
 	if r.installed == nil {
 		if err := r.Read(); err != nil {
 			return err
 		}
 	}
-	if script := r.script(wanted); len(script) > 0 {
-		if _, err := run(script, "iptables-restore", "--noflush", "--wait"); err != nil {
+	if script := r.script(); len(script) > 0 {
+		if _, err := r.run(script, "restore", "--noflush", "--wait"); err != nil {
 			r.installed = nil
 			return err
 		}
+		ownCommits.Add(uint32(bytes.Count(script, []byte("\nCOMMIT\n"))))
 	}
-	r.installed = wanted
-	if wanted == nil {
-		r.installed = Rules{}
-	}
-	clear(r.hooked)
-	for _, table := range []string{"filter", "nat", "mangle", "raw"} {
-		for _, name := range builtIn {
-			chain := Chain{table, r.Prefix + name}
-			_, r.hooked[chain] = wanted[chain]
+	for chain := range r.doubtful {
+		rules, kept := r.wanted[chain]
+		if r.installed[chain] = rules; !kept {
+			delete(r.installed, chain)
+		}
+		if slices.Contains(builtIn, strings.TrimPrefix(chain.Name, r.Prefix)) {
+			r.hooked[chain] = kept
 		}
 	}
+	r.doubtful = map[Chain]bool{} // a cleared map would stay as slow to walk as when it was full
 	return nil
 }
 
 // script is the input for iptables-restore that turns installed into wanted.
-func (r *Ruleset) script(wanted Rules) []byte {
+func (r *Ruleset) script() []byte {
 	changed := map[string][]string{}
-	for chain, rules := range wanted {
+	for chain := range r.doubtful {
 		old, exists := r.installed[chain]
-		if !exists || !slices.Equal(old, rules) {
-			changed[chain.Table] = append(changed[chain.Table], chain.Name)
-		}
-	}
-	for chain := range r.installed {
-		if _, kept := wanted[chain]; !kept {
+		if rules, kept := r.wanted[chain]; exists != kept || !slices.Equal(old, rules) {
 			changed[chain.Table] = append(changed[chain.Table], chain.Name)
 		}
 	}
@@ -134,7 +175,7 @@ func (r *Ruleset) script(wanted Rules) []byte {
 		for _, name := range changed[table] {
 			chain, parent := Chain{table, name}, strings.TrimPrefix(name, r.Prefix)
 			declarations = fmt.Appendf(declarations, ":%s - [0:0]\n", name) // creates or empties
-			chainRules, kept := wanted[chain]
+			chainRules, kept := r.wanted[chain]
 			for _, rule := range chainRules {
 				rules = fmt.Appendf(rules, "-A %s %s\n", name, rule)
 			}
@@ -153,7 +194,11 @@ func (r *Ruleset) script(wanted Rules) []byte {
 	return script
 }
 
-func run(input []byte, program string, args ...string) (string, error) {
+func (r *Ruleset) run(input []byte, verb string, args ...string) (string, error) {
+	program := "iptables-" + verb
+	if r.Family == ranges.IPv6 {
+		program = "ip6tables-" + verb
+	}
 	command := exec.Command(program, args...)
 	var complaint strings.Builder
 	command.Stdin, command.Stderr = bytes.NewReader(input), &complaint

@@ -29,7 +29,8 @@ COMMIT
 		t.Run(name, func(t *testing.T) {
 			ruleset := Ruleset{Prefix: "MY-"}
 			ruleset.parse(saved)
-			if got := string(ruleset.script(test.wanted)); got != test.script {
+			ruleset.Put("", test.wanted)
+			if got := string(ruleset.script()); got != test.script {
 				t.Errorf("got\n%swant\n%s", got, test.script)
 			}
 		})
@@ -38,7 +39,10 @@ COMMIT
 
 func TestScriptHoldsOnlyWhatChanged(t *testing.T) {
 	ruleset := Ruleset{Prefix: "MY-", installed: Rules{{"nat", "MY-A"}: {"-j RETURN"}, {"nat", "MY-B"}: {"-j RETURN"}}}
-	got := string(ruleset.script(Rules{{"nat", "MY-A"}: {"-j RETURN"}, {"nat", "MY-B"}: {"-j ACCEPT"}}))
+	ruleset.Put("a", Rules{{"nat", "MY-A"}: {"-j RETURN"}})
+	ruleset.Put("b", Rules{{"nat", "MY-B"}: {"-j DROP"}, {"nat", "MY-C"}: nil})
+	ruleset.Put("b", Rules{{"nat", "MY-B"}: {"-j ACCEPT"}})
+	got := string(ruleset.script())
 	if want := "*nat\n:MY-B - [0:0]\n-A MY-B -j ACCEPT\nCOMMIT\n"; got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
 	}
@@ -53,9 +57,9 @@ func TestVerifyRestoresOnlyWhatWasDamaged(t *testing.T) {
 		chains + toA + inA:        "*nat\n:MY-OUTPUT - [0:0]\n" + toA + "-I OUTPUT -j MY-OUTPUT\nCOMMIT\n",
 		"":                        "*nat\n:MY-A - [0:0]\n:MY-OUTPUT - [0:0]\n" + inA + toA + "-I OUTPUT -j MY-OUTPUT\nCOMMIT\n",
 	} {
-		ruleset := Ruleset{Prefix: "MY-", installed: wanted, hooked: map[Chain]bool{{"nat", "MY-OUTPUT"}: true}}
+		ruleset := Ruleset{Prefix: "MY-", wanted: wanted, installed: wanted, hooked: map[Chain]bool{{"nat", "MY-OUTPUT"}: true}}
 		intact := ruleset.verify(saved)
-		if got := string(ruleset.script(wanted)); got != script || intact != (script == "") {
+		if got := string(ruleset.script()); got != script || intact != (script == "") {
 			t.Errorf("after\n%sintact is %t and the script is\n%swant\n%s", saved, intact, got, script)
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -21,6 +20,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"skiff/internal/ranges"
 )
 
 const (
@@ -37,9 +38,9 @@ const (
 
 // Cluster is what a machine checks itself against before it joins.
 type Cluster struct {
-	PodRange     netip.Prefix `json:"podRange"`
-	ServiceRange netip.Prefix `json:"serviceRange"`
-	Time         time.Time    `json:"time"`
+	PodRange     ranges.Prefixes `json:"podRange"`
+	ServiceRange ranges.Prefixes `json:"serviceRange"`
+	Time         time.Time       `json:"time"`
 	// Refusal says why the name in the query's "node" cannot be had with its "key".
 	Refusal string `json:"refusal,omitempty"`
 }

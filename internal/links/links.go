@@ -1,8 +1,9 @@
-// Package links holds the few netlink chores that the agent and the local
+// Package links holds the few netlink chores that the daemons and the local
 // provider share. Each works in the calling thread's network namespace.
 package links
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,15 +31,19 @@ func Veth(attributes netlink.LinkAttrs, peer string, namespace netns.NsHandle) *
 	return veth
 }
 
-// Ensure adds the link unless one has its name, and returns it up, without IPv6.
+// Ensure adds the link, without IPv6, unless one has its name. It returns it up.
 func Ensure(wanted netlink.Link) (netlink.Link, error) {
 	name := wanted.Attrs().Name
-	if err := netlink.LinkAdd(wanted); err != nil && !errors.Is(err, fs.ErrExist) {
+	err := netlink.LinkAdd(wanted)
+	if err == nil {
+		err = DisableIPv6(name)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("add %s link %s: %w", wanted.Type(), name, err)
 	}
 	link, err := netlink.LinkByName(name)
 	if err == nil {
-		err = errors.Join(DisableIPv6(name), netlink.LinkSetUp(link))
+		err = netlink.LinkSetUp(link)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("set up link %s: %w", name, err)
@@ -58,31 +63,12 @@ func Remove(name string) error {
 	return fmt.Errorf("remove link %s: %w", name, err)
 }
 
-// SetAddress makes address the link's only IPv4 one.
-func SetAddress(link netlink.Link, address netip.Prefix) error {
-	present, err := Addresses(link)
-	for _, old := range present {
-		if PrefixOf(old.IPNet) != address {
-			err = errors.Join(err, netlink.AddrDel(link, &old))
-		}
-	}
-	if err = errors.Join(err, netlink.AddrReplace(link, &netlink.Addr{IPNet: IPNet(address)})); err != nil {
-		return fmt.Errorf("give link %s address %s: %w", link.Attrs().Name, address, err)
-	}
-	return nil
-}
-
 // All lists the links.
 func All() ([]netlink.Link, error) { return whole(netlink.LinkList) }
 
-// Addresses lists the IPv4 addresses of a link, or of all if it is nil.
-func Addresses(link netlink.Link) ([]netlink.Addr, error) {
-	return whole(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_V4) })
-}
-
-// Routes lists the IPv4 routes that equal filter in the fields of mask.
+// Routes lists the routes of both families that equal filter in the fields of mask.
 func Routes(filter *netlink.Route, mask uint64) ([]netlink.Route, error) {
-	return whole(func() ([]netlink.Route, error) { return netlink.RouteListFiltered(netlink.FAMILY_V4, filter, mask) })
+	return whole(func() ([]netlink.Route, error) { return netlink.RouteListFiltered(netlink.FAMILY_ALL, filter, mask) })
 }
 
 // whole repeats a listing that a concurrent change interrupted.
@@ -97,16 +83,12 @@ func whole[T any](list func() ([]T, error)) ([]T, error) {
 // Sysctl sets /proc/sys/net/name.
 func Sysctl(name, value string) error { return os.WriteFile("/proc/sys/net/"+name, []byte(value), 0) }
 
-// DisableIPv6 keeps a link from having a link-local address and announcing it.
-func DisableIPv6(name string) error {
-	if err := Sysctl("ipv6/conf/"+name+"/disable_ipv6", "1"); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil // the kernel has no IPv6
-}
-
-// HardwareAddress is a locally administered address that follows from an IPv4 one.
+// HardwareAddress is a locally administered address that follows from an IP address.
 func HardwareAddress(address netip.Addr) net.HardwareAddr {
+	if address.Is6() {
+		sum := sha256.Sum256(address.AsSlice())
+		return append(net.HardwareAddr{0x06}, sum[:5]...)
+	}
 	return append(net.HardwareAddr{0x02, 0x73}, address.AsSlice()...)
 }
 

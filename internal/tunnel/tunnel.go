@@ -24,6 +24,9 @@ const (
 	Path = "/skiff/v1/tunnel"
 	// ImagesPath is the agent's image store: POST loads an archive, GET lists.
 	ImagesPath = "/skiff/v1/images"
+	// ProxiesPath answers once Service rules are current. On an agent those are its own, as
+	// of the revision in the query. On a master they are all connected nodes', as of now.
+	ProxiesPath = "/skiff/v1/proxies"
 	// NodeAnnotation, set to "true" on a Node, says that its agent keeps a
 	// tunnel, so it is judged and reached by that and not by Lease and address.
 	NodeAnnotation = "skiff.io/tunnel"

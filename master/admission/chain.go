@@ -8,7 +8,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/netip"
 	"sync"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -17,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/client-go/rest"
 
+	"skiff/internal/ranges"
 	"skiff/master/auth"
 	"skiff/master/kinds"
 	"skiff/master/reach"
@@ -29,7 +29,7 @@ type Config struct {
 	Registry     *registry.Registry
 	Authorizer   *auth.Authorizer
 	Network      *reach.Network
-	ServiceRange netip.Prefix
+	ServiceRange ranges.Prefixes
 	// NoAccounts leaves pods without a service account, when no controller makes the default one.
 	NoAccounts bool
 	// Loopback returns a client of the API that lasts as long as the context.

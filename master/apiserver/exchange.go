@@ -75,7 +75,7 @@ func (x *exchange) longRunning() bool {
 	case "log", "exec", "attach", "portforward", "proxy": // of any resource, since aggregated APIs have them too
 		return true
 	}
-	return x.info.Verb == "watch" || x.info.Path == tunnel.Path || strings.HasPrefix(x.info.Path, profilesPath)
+	return x.info.Verb == "watch" || x.info.Path == tunnel.Path || x.info.Path == tunnel.ProxiesPath || strings.HasPrefix(x.info.Path, profilesPath)
 }
 
 func (x *exchange) logIfSlow() {

@@ -220,6 +220,9 @@ func (s *Server) serveOther(x *exchange) error {
 		return serveProfile(x, strings.TrimPrefix(path, profilesPath))
 	case path == tunnel.Path:
 		return s.serveTunnel(x)
+	case path == tunnel.ProxiesPath:
+		s.Network.AwaitProxies(x.r.Context())
+		return nil
 	}
 	return s.serveFact(x, path)
 }

@@ -37,7 +37,7 @@ var everyNodeMay = []rbacv1.PolicyRule{
 	Rule("create", "authentication.k8s.io", "tokenreviews"),
 	Rule("create", "authorization.k8s.io", "subjectaccessreviews localsubjectaccessreviews"),
 	Rule("create get list watch", "certificates.k8s.io", "certificatesigningrequests"),
-	{Verbs: []string{"get"}, NonResourceURLs: []string{tunnel.Path}},
+	{Verbs: []string{"get"}, NonResourceURLs: []string{tunnel.Path, tunnel.ProxiesPath}},
 }
 
 // NodeName says which node a user is.

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"skiff/master/admission"
+	"skiff/internal/ranges"
 	"skiff/master/aggregation"
 	"skiff/master/control"
 	"skiff/master/kinds"
@@ -32,7 +32,8 @@ const (
 
 // Cluster holds the facts that the objects state.
 type Cluster struct {
-	Self         user.Info
+	Self user.Info
+	// ServiceRange is the primary one, and API is of its family.
 	ServiceRange netip.Prefix
 	API          netip.AddrPort
 	// Bare leaves out the DNS Service, which test suites of operators do not expect.
@@ -77,7 +78,7 @@ func Start(ctx context.Context, h *control.Host, cluster Cluster) error {
 }
 
 func (c Cluster) address(offset int) string {
-	return admission.AddressAt(c.ServiceRange, offset).String()
+	return ranges.Advance(c.ServiceRange.Addr(), offset).String()
 }
 
 // provide creates wanted, or lets mend bring an existing object in line with it.
@@ -139,7 +140,7 @@ func (c Cluster) provideServices(ctx context.Context, group *errgroup.Group, act
 		return // no pod could reach it, and no endpoint may name it
 	}
 	slice := &discoveryv1.EndpointSlice{
-		ObjectMeta: named(map[string]string{discoveryv1.LabelServiceName: apiService}), AddressType: discoveryv1.AddressTypeIPv4,
+		ObjectMeta: named(map[string]string{discoveryv1.LabelServiceName: apiService}), AddressType: discoveryv1.AddressType(ranges.FamilyOf(c.API.Addr())),
 		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{address}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}},
 		Ports:     []discoveryv1.EndpointPort{{Name: new("https"), Port: &port}},
 	}

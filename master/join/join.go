@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"strings"
 	"time"
 
@@ -24,6 +23,7 @@ import (
 
 	"skiff/internal/joining"
 	"skiff/internal/pki"
+	"skiff/internal/ranges"
 	"skiff/internal/tunnel"
 	"skiff/master/kinds"
 	"skiff/master/registry"
@@ -38,7 +38,7 @@ type Gate struct {
 	API                    http.Handler
 	Registry               *registry.Registry
 	Authority              *pki.Authority
-	PodRange, ServiceRange netip.Prefix
+	PodRange, ServiceRange ranges.Prefixes
 }
 
 // ServeHTTP answers joining.Path, refuses the certificates of deleted Nodes, and

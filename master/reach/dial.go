@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"skiff/internal/ranges"
 	"skiff/internal/tunnel"
 	"skiff/master/kinds"
 	"skiff/master/store"
@@ -119,8 +120,7 @@ func (n *Network) Dial(ctx context.Context, network, address string) (net.Conn, 
 }
 
 func hasAddress(node *corev1.Node, address netip.Addr) bool {
-	podRange, err := netip.ParsePrefix(node.Spec.PodCIDR)
-	return err == nil && podRange.Contains(address) ||
+	return ranges.PodRangesOf(node).Contains(address) ||
 		slices.ContainsFunc(node.Status.Addresses, func(own corev1.NodeAddress) bool { return own.Address == address.String() })
 }
 

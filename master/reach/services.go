@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
+	"skiff/internal/ranges"
 	"skiff/master/kinds"
 	"skiff/master/store"
 )
@@ -69,7 +70,7 @@ func (n *Network) readyIn(slice *discoveryv1.EndpointSlice, port int32) (backend
 		}
 		address := endpoint.Addresses[0]
 		pod := store.ViewOf(n.store, kinds.Pods).Get(slice.Namespace, ptr.Deref(endpoint.TargetRef, corev1.ObjectReference{}).Name)
-		backends = append(backends, Backend{net.JoinHostPort(address, strconv.Itoa(int(port))), pod != nil && pod.Status.PodIP == address})
+		backends = append(backends, Backend{net.JoinHostPort(address, strconv.Itoa(int(port))), pod != nil && slices.Contains(ranges.OfPod(&pod.Status).Strings(), address)})
 	}
 	return backends
 }

@@ -29,13 +29,14 @@ type Network struct {
 
 	mu       sync.Mutex
 	sessions map[string]*tunnel.Session
+	proxies  map[string]*proxyProgress
 	opened   chan struct{} // closed and replaced when a tunnel opens
 	onChange func(node string, silent bool)
 }
 
 // New presents the certificate to kubelets.
 func New(s *store.Store, certificate tls.Certificate) *Network {
-	n := &Network{store: s, sessions: map[string]*tunnel.Session{}, opened: make(chan struct{}), onChange: func(string, bool) {}}
+	n := &Network{store: s, sessions: map[string]*tunnel.Session{}, proxies: map[string]*proxyProgress{}, opened: make(chan struct{}), onChange: func(string, bool) {}}
 	n.tunnelled = &http.Transport{DialContext: n.dialTunnel, IdleConnTimeout: idleTimeout, DisableCompression: true}
 	// a kubelet's certificate is self-signed unless its operator arranges otherwise
 	n.direct = &http.Transport{DialContext: guarded.DialContext, IdleConnTimeout: idleTimeout, TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{certificate}}}
@@ -71,7 +72,7 @@ func (n *Network) ServeTunnel(w http.ResponseWriter, r *http.Request, node strin
 	}
 	n.mu.Lock()
 	replaced := n.sessions[node]
-	n.sessions[node] = session
+	n.sessions[node], n.proxies[node] = session, &proxyProgress{}
 	close(n.opened)
 	n.opened = make(chan struct{})
 	n.onChange(node, false)
@@ -88,6 +89,7 @@ func (n *Network) ServeTunnel(w http.ResponseWriter, r *http.Request, node strin
 	n.mu.Lock()
 	if n.sessions[node] == session {
 		delete(n.sessions, node)
+		delete(n.proxies, node)
 		n.onChange(node, silent)
 	}
 	n.mu.Unlock()

@@ -74,6 +74,13 @@ func (t *Table) Len() int {
 }
 
 // apply records a change, where a nil entry is a deletion, and returns what it replaced.
+// LastChange is a revision than which no change to the table is newer.
+func (t *Table) LastChange() int64 {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.changed
+}
+
 func (t *Table) apply(path string, entry *Entry, revision int64) *Entry {
 	t.mu.Lock()
 	defer t.mu.Unlock()

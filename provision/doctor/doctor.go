@@ -9,10 +9,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"sync"
 	"time"
+
+	"skiff/internal/ranges"
 )
 
 // Severity is how much a finding matters.
@@ -49,8 +50,8 @@ type Purpose struct {
 	// Programs are those that the agent runs.
 	Programs []string
 	// NodeAddress, if valid, has to be the machine's.
-	NodeAddress            netip.Addr
-	PodRange, ServiceRange netip.Prefix
+	NodeAddress            ranges.Addresses
+	PodRange, ServiceRange ranges.Prefixes
 	// ClockAhead is how far the machine's clock is ahead of the master's.
 	ClockAhead time.Duration
 	// WillInstall makes light of missing programs that a package manager can supply.

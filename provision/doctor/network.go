@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -59,10 +58,10 @@ func (p Purpose) checkPorts(ctx context.Context) Finding {
 }
 
 func (p Purpose) checkAddresses(context.Context) Finding {
-	if p.NodeAddress.IsValid() {
-		own, _ := links.Addresses(nil)
-		if !slices.ContainsFunc(own, func(address netlink.Addr) bool { return links.AddressOf(address.IP) == p.NodeAddress }) {
-			return Finding{Severity: Problem, Text: fmt.Sprintf("%s is not this machine's", p.NodeAddress), Remedy: "give the node an address that ip -4 address shows"}
+	own, _ := links.Addresses(nil)
+	for _, address := range p.NodeAddress.All() {
+		if links.Assigned(own).Holder(address) == 0 {
+			return Finding{Severity: Problem, Text: fmt.Sprintf("%s is not this machine's", address), Remedy: "give the node an address that ip address shows"}
 		}
 	}
 	table, _ := os.ReadFile(ranges.RouteTable)
@@ -70,7 +69,7 @@ func (p Purpose) checkAddresses(context.Context) Finding {
 	for _, wanted := range []struct {
 		key       string
 		addresses netip.Prefix
-	}{{"pod-range", p.PodRange}, {"service-range", p.ServiceRange}} {
+	}{{"pod-range", p.PodRange.Of(ranges.IPv4)}, {"service-range", p.ServiceRange.Of(ranges.IPv4)}} {
 		if overlap := used.Overlap(wanted.addresses); overlap != "" {
 			return Finding{
 				Severity: Problem, Text: fmt.Sprintf("the %s %s overlaps %s", wanted.key, wanted.addresses, overlap),

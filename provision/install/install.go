@@ -8,11 +8,9 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -188,12 +186,10 @@ func (i *installation) checkConsistent() error {
 		return errors.New("this machine is a node of another cluster than the token's; " + remedy)
 	case i.Master == nil:
 		return nil
-	case i.Master.PodRange.Overlaps(i.Master.ServiceRange):
-		return fmt.Errorf("the service-range %s overlaps the pod-range %s", i.Master.ServiceRange, i.Master.PodRange)
 	case i.identity != nil && (i.Master.PodRange != i.record.PodRange || i.Master.ServiceRange != i.record.ServiceRange):
 		return fmt.Errorf("the cluster's pod-range is %s and its service-range %s, and they cannot change", i.record.PodRange, i.record.ServiceRange)
 	}
-	return errors.Join(units.CheckMasterSees(i.Master.Addons), units.CheckMasterSees(i.Master.SchedulerSettings), i.checkAuthority())
+	return errors.Join(ranges.CheckCluster(i.Master.PodRange, i.Master.ServiceRange), units.CheckMasterSees(i.Master.Addons), units.CheckMasterSees(i.Master.SchedulerSettings), i.checkAuthority())
 }
 
 func (i *installation) examine(ctx context.Context, reporter Reporter) error {
@@ -231,9 +227,8 @@ func Diagnose(ctx context.Context, wish Wish) []doctor.Finding {
 func purposeOf(wish Wish, found record) doctor.Purpose {
 	purpose := doctor.Purpose{
 		Programs: []string{wish.Agent.Runtime, "conmon", "iptables-restore"}, NodeAddress: wish.Agent.NodeAddress, KubeletPort: wish.Agent.Port,
-		PodRange:     cmp.Or(found.PodRange, netip.MustParsePrefix(ranges.DefaultPods)),
-		ServiceRange: cmp.Or(found.ServiceRange, netip.MustParsePrefix(ranges.DefaultServices)),
 	}
+	purpose.PodRange, purpose.ServiceRange = ranges.Complete(found.PodRange, found.ServiceRange)
 	if wish.Agent.RuntimeEndpoint != "" {
 		purpose.Programs = []string{"iptables-restore"}
 	}

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/netip"
 	"os"
 	"path/filepath"
 
 	"skiff/internal/datadir"
+	"skiff/internal/ranges"
 	"skiff/provision/provider"
 	"skiff/units"
 )
@@ -27,9 +27,9 @@ const (
 type record struct {
 	provider.Installation
 	// Master is set once the machine holds a cluster's data.
-	Master       bool         `json:"master,omitempty"`
-	PodRange     netip.Prefix `json:"podRange,omitzero"`
-	ServiceRange netip.Prefix `json:"serviceRange,omitzero"`
+	Master       bool            `json:"master,omitempty"`
+	PodRange     ranges.Prefixes `json:"podRange,omitzero"`
+	ServiceRange ranges.Prefixes `json:"serviceRange,omitzero"`
 	// Tokens are the IDs that were made valid once, and so are never made valid again.
 	Tokens []string `json:"tokens,omitempty"`
 

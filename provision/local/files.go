@@ -15,6 +15,7 @@ import (
 
 	"skiff/agent"
 	"skiff/internal/pki"
+	"skiff/internal/ranges"
 	"skiff/master"
 	"skiff/provision/provider"
 )
@@ -65,8 +66,11 @@ func (p *Provider) files(cluster provider.Cluster, machine provider.Machine) (ma
 	if files[identityFile], err = clientcmd.Write(identity); err != nil {
 		return nil, err
 	}
-	settings := map[string]map[string]string{"master": cluster.MasterSettings(), "agent": machine.AgentSettings()}
+	settings := map[string]map[string]string{"master": cluster.MasterSettings(), "agent": cluster.AgentSettings(machine)}
 	maps.Copy(settings["master"], map[string]string{"data-dir": masterDataDir, "listen": netip.AddrPortFrom(machine.Address, provider.APIPort).String()})
+	if cluster.ServiceRange.Families()[0] == ranges.IPv6 { // pods reach it at its other address
+		settings["master"]["listen"] = master.DefaultListen
+	}
 	maps.Copy(settings["agent"], map[string]string{"kubeconfig": runDir + "/" + identityFile, "registries": registriesFile})
 	for _, daemon := range daemonsOf(machine) {
 		settings[daemon]["ready-file"] = fmt.Sprintf("%s/%s.ready", runDir, daemon)

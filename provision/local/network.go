@@ -83,7 +83,7 @@ func (p *Provider) Connect(_ context.Context, cluster provider.Cluster, _ []prov
 	if err != nil {
 		return err
 	}
-	if err := links.SetAddress(bridge, netip.PrefixFrom(gateway, nodeRange.Bits())); err != nil {
+	if err := links.SetAddress(bridge, addressesOnBridge(cluster, gateway)...); err != nil {
 		return err
 	}
 	forwarding, err := os.ReadFile("/proc/sys/net/ipv4/ip_forward")
@@ -98,6 +98,17 @@ func (p *Provider) Connect(_ context.Context, cluster provider.Cluster, _ []prov
 		return fmt.Errorf("set up link %s: %w", p.bridge(), err)
 	}
 	return links.Sysctl("ipv4/ip_forward", "1")
+}
+
+// addressesOnBridge are those of the host or a machine, given its IPv4 one. Where pods
+// have IPv6, 172.30.0.2 in 172.30.0.0/24 comes with fd73:6b66:ac1e::ac1e:2/64.
+func addressesOnBridge(cluster provider.Cluster, address netip.Addr) []netip.Prefix {
+	all := []netip.Prefix{netip.PrefixFrom(address, cluster.NodeRange.Bits())}
+	if cluster.PodRange.Of(ranges.IPv6).IsValid() {
+		octets := slices.Concat([]byte{0xfd, 0x73, 0x6b, 0x66}, cluster.NodeRange.Addr().AsSlice(), make([]byte, 4), address.AsSlice())
+		all = append(all, netip.PrefixFrom(netip.AddrFrom16([16]byte(octets)), 64))
+	}
+	return all
 }
 
 func notedBridges() ([]string, error) {
@@ -154,7 +165,7 @@ func (p *Provider) Disconnect() error {
 }
 
 // plugIn joins the machine's network namespace to the bridge.
-func (p *Provider) plugIn(machine provider.Machine, nodeRange netip.Prefix, namespace netns.NsHandle) error {
+func (p *Provider) plugIn(cluster provider.Cluster, machine provider.Machine, namespace netns.NsHandle) error {
 	bridge, err := netlink.LinkByName(p.bridge())
 	if err != nil {
 		return err
@@ -175,9 +186,10 @@ func (p *Provider) plugIn(machine provider.Machine, nodeRange netip.Prefix, name
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		inside.AddrAdd(link, &netlink.Addr{IPNet: links.IPNet(netip.PrefixFrom(machine.Address, nodeRange.Bits()))}),
-		inside.LinkSetUp(link),
-		inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: nodeRange.Addr().Next().AsSlice()}),
-		netlink.LinkSetMaster(port, bridge))
+	err = errors.Join(inside.LinkSetUp(link), netlink.LinkSetMaster(port, bridge))
+	gateways := addressesOnBridge(cluster, cluster.NodeRange.Addr().Next())
+	for i, address := range addressesOnBridge(cluster, machine.Address) {
+		err = errors.Join(err, inside.AddrAdd(link, links.Address(address)), inside.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateways[i].Addr().AsSlice()}))
+	}
+	return err
 }

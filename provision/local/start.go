@@ -92,7 +92,7 @@ func (p *Provider) Start(ctx context.Context, cluster provider.Cluster, machine 
 		return err
 	}
 	defer func() { _, _ = goAhead.Close(), namespace.Close() }()
-	if err := p.plugIn(machine, cluster.NodeRange, namespace); err != nil {
+	if err := p.plugIn(cluster, machine, namespace); err != nil {
 		return fmt.Errorf("connect to the bridge: %w", err)
 	}
 	pid := first.Process.Pid

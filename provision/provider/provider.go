@@ -31,9 +31,12 @@ type Machine struct {
 // Cluster is what the machines are to run.
 type Cluster struct {
 	// Context names the cluster in a kubeconfig, and Owner on its machines.
-	Context, Owner                    string
-	Master                            Machine
-	NodeRange, PodRange, ServiceRange netip.Prefix
+	Context, Owner         string
+	Master                 Machine
+	NodeRange              netip.Prefix
+	PodRange, ServiceRange ranges.Prefixes
+	// Network is the agents' setting of that name.
+	Network string
 	// APIHost, if set, is a further name of the master.
 	APIHost string
 	// Disable names parts of the master.
@@ -62,8 +65,8 @@ func (c Cluster) MasterSettings() map[string]string {
 
 // AgentSettings are the same for a machine. Labels are not among them, since a
 // node may not give itself every label.
-func (m Machine) AgentSettings() map[string]string {
-	return map[string]string{"node-name": m.Name, "node-address": m.Address.String(), "taints": strings.Join(m.Taints, ",")}
+func (c Cluster) AgentSettings(m Machine) map[string]string {
+	return map[string]string{"node-name": m.Name, "node-address": m.Address.String(), "taints": strings.Join(m.Taints, ","), "network": c.Network}
 }
 
 // Survey is what a machine says of itself.

@@ -138,7 +138,7 @@ func (p *Provider) Survey(ctx context.Context, machine provider.Machine) (found 
 	}
 	wanted, err := p.binaryFor(h)
 	found = provider.Survey{Name: h.name, Routes: ranges.InRoutes(h.routes, h.name), Installed: h.record}
-	if address, _ := netip.ParseAddr(h.reachedAt); address.Is4() && !address.IsLoopback() {
+	if address, _ := netip.ParseAddr(h.reachedAt); address.IsGlobalUnicast() {
 		found.Address = address
 	}
 	if h.program != "" && h.program != wanted.digest {
@@ -205,7 +205,7 @@ func (p *Provider) skiff(ctx context.Context, machine provider.Machine, order *p
 }
 
 func orderFor(cluster provider.Cluster, machine provider.Machine) *provider.Order {
-	return &provider.Order{Owner: cluster.Owner, AgentSettings: machine.AgentSettings(), Mirrors: cluster.Mirrors}
+	return &provider.Order{Owner: cluster.Owner, AgentSettings: cluster.AgentSettings(machine), Mirrors: cluster.Mirrors}
 }
 
 // Found implements provider.Provider. The authority's key never leaves the master.

@@ -108,6 +108,18 @@ func (c *Catalog) Get(key Key) Entry {
 	return c.namespaces[key.Namespace][key.Name]
 }
 
+// Keys names every Service.
+func (c *Catalog) Keys() (keys []Key) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for namespace, entries := range c.namespaces {
+		for name := range entries {
+			keys = append(keys, Key{Namespace: namespace, Name: name})
+		}
+	}
+	return keys
+}
+
 // HasNamespace reports whether anything is known in the namespace.
 func (c *Catalog) HasNamespace(namespace string) bool {
 	c.mu.RLock()

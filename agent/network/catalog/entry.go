@@ -79,6 +79,32 @@ func (e Entry) Backends(port corev1.ServicePort, chosen func(Endpoint) bool) []n
 	return slices.Compact(found)
 }
 
+// Preferred chooses the endpoints that are hinted for the node, or else for its zone, or
+// else all. Hints count only if every ready endpoint of the port has some of that kind.
+func (e Entry) Preferred(port corev1.ServicePort, node, zone string) func(Endpoint) bool {
+	byNode := func(endpoint Endpoint) (hinted, here bool) {
+		return len(endpoint.Hints.ForNodes) > 0, slices.Contains(endpoint.Hints.ForNodes, discoveryv1.ForNode{Name: node})
+	}
+	byZone := func(endpoint Endpoint) (hinted, here bool) {
+		return len(endpoint.Hints.ForZones) > 0, slices.Contains(endpoint.Hints.ForZones, discoveryv1.ForZone{Name: zone})
+	}
+	for _, judge := range []func(Endpoint) (bool, bool){byNode, byZone} {
+		allHinted, anyHere := true, false
+		for endpoint := range e.Endpoints() {
+			if _, serves := endpoint.Port(port); serves && endpoint.Ready {
+				hinted, here := judge(endpoint)
+				if allHinted, anyHere = hinted, anyHere || here; !hinted {
+					break
+				}
+			}
+		}
+		if allHinted && anyHere {
+			return func(endpoint Endpoint) bool { _, here := judge(endpoint); return here }
+		}
+	}
+	return func(Endpoint) bool { return true }
+}
+
 // ClusterIPs returns the Service's addresses: none, one, or one of each family.
 func (e Entry) ClusterIPs() []netip.Addr {
 	if e.Service == nil {

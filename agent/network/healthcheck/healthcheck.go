@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"skiff/agent/network/catalog"
+	"skiff/internal/ranges"
 )
 
 const retryPause = time.Second
@@ -81,8 +82,11 @@ func (p *Ports) serve(ctx context.Context, key catalog.Key, number int32) {
 }
 
 func (p *Ports) answer(w http.ResponseWriter, key catalog.Key) {
-	local := map[netip.Addr]bool{}
-	for endpoint := range p.catalog.Get(key).Endpoints() {
+	local, entry := map[netip.Addr]bool{}, p.catalog.Get(key)
+	if addresses := entry.ClusterIPs(); len(addresses) > 1 { // or each pod would count twice
+		entry = entry.In(ranges.FamilyOf(addresses[0]))
+	}
+	for endpoint := range entry.Endpoints() {
 		if endpoint.Ready && endpoint.Node == p.node {
 			local[endpoint.Address] = true
 		}

@@ -96,11 +96,21 @@ func (p *proxy) destinationOf(b *backend) *destination {
 	to := &destination{of: entry}
 	for _, port := range ptr.Deref(entry.Service, corev1.Service{}).Spec.Ports {
 		if port.Protocol == corev1.ProtocolTCP && (port.Port == b.port.Number || b.port.Name != "" && port.Name == b.port.Name) {
-			to.endpoints, to.protocol = entry.Backends(port, func(catalog.Endpoint) bool { return true }), ptr.Deref(port.AppProtocol, "")
+			to.endpoints, to.protocol = backendsOf(entry, port), ptr.Deref(port.AppProtocol, "")
 		}
 	}
 	b.last.Store(to)
 	return to
+}
+
+// backendsOf keeps to the first of the Service's families that has any, since both list the same pods.
+func backendsOf(entry catalog.Entry, port corev1.ServicePort) []netip.AddrPort {
+	for _, family := range entry.Service.Spec.IPFamilies {
+		if found := entry.In(family).Backends(port, func(catalog.Endpoint) bool { return true }); len(found) > 0 {
+			return found
+		}
+	}
+	return nil
 }
 
 func rewrite(r *httputil.ProxyRequest) {

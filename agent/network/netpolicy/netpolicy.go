@@ -8,8 +8,6 @@
 package netpolicy
 
 import (
-	"crypto/sha256"
-	"encoding/base32"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -23,9 +21,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
-	"skiff/agent/network/catalog"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/iptables"
+	"skiff/internal/ranges"
 )
 
 const (
@@ -36,8 +34,8 @@ const (
 
 // Local is a pod's attachment to this node.
 type Local struct {
-	Address netip.Addr
-	Link    string
+	Addresses ranges.Addresses
+	Link      string
 }
 
 // Cluster is all that a plan follows from.
@@ -48,7 +46,7 @@ type Cluster struct {
 	// Local is by pod UID. An attachment whose pod is not among Pods gets no traffic.
 	Local map[string]Local
 	// DNS is the cluster's name server, which every pod may ask.
-	DNS netip.Addr
+	DNS ranges.Addresses
 }
 
 // member is a pod that has an address of its own.
@@ -70,21 +68,22 @@ var (
 
 type planner struct {
 	Cluster
-	rules iptables.Rules
+	family ranges.Family
+	rules  iptables.Rules
 	// members are by namespace.
 	members map[string][]member
 	local   []member
 }
 
-// Plan returns the node's policy chains. A chain is named after its rules, so
+// Plan returns the node's policy chains for one family. A chain is named after its rules, so
 // equal ones are shared and a changed one is a new one.
-func Plan(cluster Cluster) iptables.Rules {
-	p := planner{Cluster: cluster, rules: iptables.Rules{}, members: map[string][]member{}}
+func Plan(cluster Cluster, family ranges.Family) iptables.Rules {
+	p := planner{Cluster: cluster, family: family, rules: iptables.Rules{}, members: map[string][]member{}}
 	unknown := maps.Clone(cluster.Local)
 	for _, pod := range cluster.Pods {
-		address := AddressOf(pod)
-		if local, attached := cluster.Local[string(pod.UID)]; attached {
-			address = local.Address // the status comes later
+		address := AddressesOf(pod).Of(family)
+		if own := cluster.Local[string(pod.UID)].Addresses.Of(family); own.IsValid() {
+			address = own // the status comes later
 			p.local = append(p.local, member{pod, address})
 			delete(unknown, string(pod.UID))
 		}
@@ -94,7 +93,9 @@ func Plan(cluster Cluster) iptables.Rules {
 	}
 	var dispatch []string
 	for _, local := range unknown {
-		dispatch = append(dispatch, "-i "+local.Link+" -j DROP", "-d "+local.Address.String()+" -j DROP")
+		if address := local.Addresses.Of(family); address.IsValid() {
+			dispatch = append(dispatch, "-i "+local.Link+" -j DROP", "-d "+address.String()+" -j DROP")
+		}
 	}
 	for _, way := range []direction{egress, ingress} {
 		for pod, asked := range p.isolate(way) {
@@ -111,20 +112,19 @@ func Plan(cluster Cluster) iptables.Rules {
 	}
 	slices.Sort(dispatch)
 	root := []string{"-m conntrack --ctstate ESTABLISHED,RELATED -j RETURN"}
-	if cluster.DNS.IsValid() {
-		root = append(root, "-m conntrack --ctstate DNAT --ctorigdst "+cluster.DNS.String()+" --ctorigdstport 53 -j RETURN")
+	if dns := cluster.DNS.Of(family); dns.IsValid() {
+		root = append(root, "-m conntrack --ctstate DNAT --ctorigdst "+dns.String()+" --ctorigdstport 53 -j RETURN")
 	}
 	p.rules[servicerules.PolicyChain] = append(root, dispatch...)
 	return p.rules
 }
 
-// AddressOf returns a pod's own address, which is invalid if it has none now.
-func AddressOf(pod *corev1.Pod) netip.Addr {
+// AddressesOf returns a pod's own addresses, if it has any now.
+func AddressesOf(pod *corev1.Pod) ranges.Addresses {
 	if pod.Spec.HostNetwork || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
-		return netip.Addr{}
+		return ranges.Addresses{}
 	}
-	address, _ := catalog.ParseAddress(pod.Status.PodIP)
-	return address
+	return ranges.OfPod(&pod.Status)
 }
 
 // isolate returns, for each local pod that policies select, the jumps to them.
@@ -166,10 +166,10 @@ func (p *planner) peers(way direction, namespace string, peers []networkingv1.Ne
 	if len(peers) == 0 {
 		return allow
 	}
-	var ranges []netip.Prefix
+	var permitted []netip.Prefix
 	for _, peer := range peers {
 		if peer.IPBlock != nil {
-			ranges = append(ranges, rangesOf(peer.IPBlock)...)
+			permitted = append(permitted, rangesOf(peer.IPBlock, p.family)...)
 			continue
 		}
 		pods, namespaces := selectorOf(peer.PodSelector), []string{namespace}
@@ -179,13 +179,13 @@ func (p *planner) peers(way direction, namespace string, peers []networkingv1.Ne
 		for _, name := range namespaces {
 			for _, pod := range p.members[name] {
 				if pods.Matches(labels.Set(pod.Labels)) {
-					ranges = append(ranges, netip.PrefixFrom(pod.address, pod.address.BitLen()))
+					permitted = append(permitted, ranges.Single(pod.address))
 				}
 			}
 		}
 	}
 	var rules []string
-	for _, allowed := range servicerules.Merge(ranges) {
+	for _, allowed := range servicerules.Merge(permitted) {
 		rules = append(rules, way.peerFlag+allowed.String()+" "+allow)
 	}
 	return "-j " + p.chain(rules)
@@ -201,8 +201,7 @@ func (p *planner) namespaces(selector labels.Selector) (names []string) {
 }
 
 func (p *planner) chain(rules []string) string {
-	sum := sha256.Sum256([]byte(strings.Join(rules, "\n")))
-	name := servicerules.Prefix + "NP-" + base32.StdEncoding.EncodeToString(sum[:10])
+	name := servicerules.Prefix + "NP-" + servicerules.Digest(strings.Join(rules, "\n"))
 	p.rules[iptables.Chain{Table: servicerules.PolicyChain.Table, Name: name}] = rules
 	return name
 }
@@ -248,10 +247,10 @@ func selectorOf(selector *metav1.LabelSelector) labels.Selector {
 	return parsed
 }
 
-// rangesOf returns a block's IPv4 addresses, less its exceptions.
-func rangesOf(block *networkingv1.IPBlock) []netip.Prefix {
+// rangesOf returns a block's addresses of the family, less its exceptions.
+func rangesOf(block *networkingv1.IPBlock, family ranges.Family) []netip.Prefix {
 	whole, err := netip.ParsePrefix(block.CIDR)
-	if err != nil || !whole.Addr().Is4() {
+	if err != nil || ranges.FamilyOf(whole.Addr()) != family {
 		return nil
 	}
 	var holes []netip.Prefix
@@ -272,7 +271,8 @@ func without(whole netip.Prefix, holes []netip.Prefix) []netip.Prefix {
 	case holes[hole].Bits() <= whole.Bits():
 		return nil
 	}
-	upper, bits := whole.Addr().As4(), whole.Bits()
+	upper, bits := whole.Addr().AsSlice(), whole.Bits()
 	upper[bits/8] |= 0x80 >> (bits % 8)
-	return append(without(netip.PrefixFrom(whole.Addr(), bits+1), holes), without(netip.PrefixFrom(netip.AddrFrom4(upper), bits+1), holes)...)
+	middle, _ := netip.AddrFromSlice(upper)
+	return append(without(netip.PrefixFrom(whole.Addr(), bits+1), holes), without(netip.PrefixFrom(middle, bits+1), holes)...)
 }

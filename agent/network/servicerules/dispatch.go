@@ -1,13 +1,15 @@
 package servicerules
 
 import (
-	"cmp"
 	"encoding/binary"
 	"fmt"
-	"math/bits"
+	"iter"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"skiff/internal/iptables"
+	"skiff/internal/ranges"
 )
 
 // A dispatch chain holds at most fanOut rules, and splits on the next
@@ -17,55 +19,57 @@ const (
 	fanOut     = 1 << fanOutBits
 )
 
+// keyedRule is for an address, or for a port in the form of one.
 type keyedRule struct {
-	key  uint32
+	key  netip.Addr
 	rule string
 }
 
 // tree leads a packet to the rule for its address or port in a few short chains.
 type tree struct {
-	plan Plan
-	name string
-	// match selects the keys from first on that differ only in their low free bits.
-	match func(first uint32, free int) string
+	chains chains
+	match  func(keys netip.Prefix) string
 }
 
-// dispatch returns the roots of the trees for addresses and for node ports.
-func (p Plan) dispatch(routes []route) (byAddress, byPort string) {
+// dispatch returns the trees for addresses and for node ports.
+func dispatch(services iter.Seq[*service]) iptables.Rules {
 	var addressed []keyedRule
 	ported := map[string][]keyedRule{}
-	for _, route := range routes {
-		if route.address.IsValid() {
-			addressed = append(addressed, keyedRule{binary.BigEndian.Uint32(route.address.AsSlice()), route.rule})
-		} else {
-			ported[route.protocol] = append(ported[route.protocol], keyedRule{uint32(route.port), route.rule})
+	for service := range services {
+		for _, route := range service.routes {
+			if route.address.IsValid() {
+				addressed = append(addressed, keyedRule{route.address, route.rule})
+			} else {
+				key := netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, uint32(route.port))))
+				ported[route.protocol] = append(ported[route.protocol], keyedRule{key, route.rule})
+			}
 		}
 	}
-	addresses := tree{p, "IP", func(first uint32, free int) string {
-		address, _ := netip.AddrFromSlice(binary.BigEndian.AppendUint32(nil, first))
-		return "-d " + netip.PrefixFrom(address, 32-free).String()
-	}}
+	all := chains{}
 	var portRules []string
 	for _, protocol := range []string{"tcp", "udp", "sctp"} {
-		ports := tree{p, strings.ToUpper(protocol), func(first uint32, free int) string {
-			return fmt.Sprintf("-p %s -m %[1]s --dport %d:%d", protocol, first, first+1<<free-1)
+		ports := tree{all, func(keys netip.Prefix) string {
+			first := int(binary.BigEndian.Uint32(keys.Addr().AsSlice()))
+			return fmt.Sprintf("-p %s -m %[1]s --dport %d:%d", protocol, first, first+ranges.Size(keys)-1)
 		}}
 		portRules = append(portRules, ports.root(ported[protocol])...)
 	}
-	return p.add("nat", "SERVICES", addresses.root(addressed)...), p.add("nat", "NODEPORTS", portRules...)
+	all.add("nat", byPort, portRules...)
+	all.add("nat", byAddress, tree{all, func(keys netip.Prefix) string { return "-d " + keys.String() }}.root(addressed)...)
+	return iptables.Rules(all)
 }
 
 func (t tree) root(rules []keyedRule) []string {
 	slices.SortFunc(rules, func(a, b keyedRule) int {
 		if a.key != b.key {
-			return cmp.Compare(a.key, b.key)
+			return a.key.Compare(b.key)
 		}
 		return strings.Compare(a.rule, b.rule)
 	})
 	return t.branch(rules)
 }
 
-// branch returns one chain's rules, and adds the chains below it to the plan.
+// branch returns one chain's rules, and adds the chains below it.
 func (t tree) branch(sorted []keyedRule) []string {
 	var rules []string
 	if len(sorted) <= fanOut || sorted[0].key == sorted[len(sorted)-1].key {
@@ -74,19 +78,18 @@ func (t tree) branch(sorted []keyedRule) []string {
 		}
 		return rules
 	}
-	differing := bits.Len32(sorted[0].key ^ sorted[len(sorted)-1].key)
-	free := (differing - 1) / fanOutBits * fanOutBits
-	for len(sorted) > 0 {
-		first := sorted[0].key >> free << free
-		end := slices.IndexFunc(sorted, func(rule keyedRule) bool { return rule.key>>free<<free != first })
+	shared := cover(ranges.Single(sorted[0].key), sorted[len(sorted)-1].key).Bits()
+	for bits := (shared/fanOutBits + 1) * fanOutBits; len(sorted) > 0; {
+		keys := netip.PrefixFrom(sorted[0].key, bits).Masked()
+		end := slices.IndexFunc(sorted, func(rule keyedRule) bool { return !keys.Contains(rule.key) })
 		if end < 0 {
 			end = len(sorted)
 		}
 		if end == 1 {
 			rules = append(rules, sorted[0].rule)
 		} else {
-			below := t.plan.add("nat", fmt.Sprintf("%s-%X-%d", t.name, first, free), t.branch(sorted[:end])...)
-			rules = append(rules, t.match(first, free)+" -j "+below)
+			match := t.match(keys)
+			rules = append(rules, match+" -j "+t.chains.add("nat", "FOR-"+Digest(match), t.branch(sorted[:end])...))
 		}
 		sorted = sorted[end:]
 	}

@@ -1,18 +1,18 @@
 package servicerules
 
 import (
-	"crypto/sha256"
-	"encoding/base32"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"skiff/agent/network/catalog"
 	"skiff/internal/iptables"
+	"skiff/internal/ranges"
 )
 
 // A Service with this label belongs to another proxy.
@@ -37,8 +37,8 @@ type route struct {
 	backends []netip.AddrPort
 }
 
-// Service is the plan for one Service on one node.
-type Service struct {
+// service is the plan for one Service on one node, in one family.
+type service struct {
 	clusterIP netip.Addr
 	chains    iptables.Rules
 	routes    []route
@@ -46,29 +46,34 @@ type Service struct {
 	local, receivers []netip.Addr
 }
 
-// PlanService works out one Service's rules. It touches nothing.
-func PlanService(entry catalog.Entry, node Node) *Service {
-	if len(entry.ClusterIPs()) == 0 {
-		return nil
+// planService works out one Service's rules, of which there may be none. It touches nothing.
+func planService(entry catalog.Entry, node Node) *service {
+	plan := &service{chains: iptables.Rules{}}
+	for _, address := range entry.ClusterIPs() {
+		if ranges.FamilyOf(address) == node.family() {
+			plan.clusterIP = address
+		}
 	}
-	clusterIP := entry.ClusterIPs()[0]
-	if _, foreign := entry.Service.Labels[otherProxyLabel]; foreign {
-		return nil
+	if !plan.clusterIP.IsValid() || metav1.HasLabel(entry.Service.ObjectMeta, otherProxyLabel) {
+		return plan
 	}
-	plan := &Service{clusterIP: clusterIP, chains: iptables.Rules{}}
+	entry = entry.In(node.family())
 	for endpoint := range entry.Endpoints() {
-		// A Service that publishes every address never lets go of a pod that is being deleted.
-		if endpoint.Ready && node.PodRange.Contains(endpoint.Address) && !entry.Service.Spec.PublishNotReadyAddresses {
-			plan.receivers = append(plan.receivers, endpoint.Address)
+		if node.PodRange.Contains(endpoint.Address) || node.Delegated && endpoint.Node == node.Name && endpoint.Address != node.Address {
+			plan.local = append(plan.local, endpoint.Address)
+			// A Service that publishes every address never lets go of a pod that is being deleted.
+			if endpoint.Ready && !entry.Service.Spec.PublishNotReadyAddresses {
+				plan.receivers = append(plan.receivers, endpoint.Address)
+			}
 		}
 	}
 	for _, port := range entry.Service.Spec.Ports {
 		if protocol, ok := Protocols[port.Protocol]; ok {
-			planner := portPlanner{Service: plan, service: entry.Service, port: port, protocol: protocol, node: node}
-			planner.everywhere = entry.Backends(port, func(catalog.Endpoint) bool { return true })
+			planner := portPlanner{service: plan, of: entry.Service, port: port, protocol: protocol, node: node}
+			planner.everywhere = entry.Backends(port, entry.Preferred(port, node.Name, node.Zone))
 			planner.here = entry.Backends(port, func(endpoint catalog.Endpoint) bool { return endpoint.Node == node.Name })
 			isDNS := entry.Service.Namespace == DNSService.Namespace && entry.Service.Name == DNSService.Name && port.Port == 53
-			if isDNS && len(planner.everywhere) == 0 {
+			if isDNS && len(planner.everywhere) == 0 && node.DNS.IsValid() {
 				planner.everywhere, planner.here = []netip.AddrPort{node.DNS}, []netip.AddrPort{node.DNS}
 			}
 			planner.plan()
@@ -82,8 +87,8 @@ var Protocols = map[corev1.Protocol]string{corev1.ProtocolTCP: "tcp", corev1.Pro
 
 // portPlanner adds one port to a Service's plan.
 type portPlanner struct {
-	*Service
-	service          *corev1.Service
+	*service
+	of               *corev1.Service
 	port             corev1.ServicePort
 	protocol         string
 	node             Node
@@ -91,12 +96,7 @@ type portPlanner struct {
 }
 
 func (p *portPlanner) plan() {
-	spec := &p.service.Spec
-	for _, backend := range slices.Concat(p.everywhere, p.here) {
-		if p.node.PodRange.Contains(backend.Addr()) {
-			p.local = append(p.local, backend.Addr())
-		}
-	}
+	spec := &p.of.Spec
 	if ptr.Deref(spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal {
 		p.route(p.clusterIP, p.port.Port, p.localChain(), p.here)
 	} else {
@@ -111,12 +111,12 @@ func (p *portPlanner) plan() {
 		p.route(netip.Addr{}, p.port.NodePort, p.externalChain(), reachable)
 	}
 	for _, text := range spec.ExternalIPs {
-		if address, ok := catalog.ParseAddress(text); ok {
+		if address, ok := p.parse(text); ok {
 			p.route(address, p.port.Port, p.externalChain(), reachable)
 		}
 	}
-	for _, ingress := range p.service.Status.LoadBalancer.Ingress {
-		address, ok := catalog.ParseAddress(ingress.IP)
+	for _, ingress := range p.of.Status.LoadBalancer.Ingress {
+		address, ok := p.parse(ingress.IP)
 		if ok && spec.Type == corev1.ServiceTypeLoadBalancer && ptr.Deref(ingress.IPMode, "") != corev1.LoadBalancerIPModeProxy {
 			p.route(address, p.port.Port, p.balancerChain(), reachable)
 			if address == p.node.Address { // the machine's public address may be another
@@ -126,9 +126,15 @@ func (p *portPlanner) plan() {
 	}
 }
 
+// parse takes only an address of the node's family.
+func (p *portPlanner) parse(text string) (netip.Addr, bool) {
+	address := ranges.AddressesIn(text).Of(p.node.family())
+	return address, address.IsValid()
+}
+
 func (p *portPlanner) route(address netip.Addr, port int32, chain string, backends []netip.AddrPort) {
 	front := frontend{p.protocol, address, uint16(port)}
-	rule := fmt.Sprintf("%s -m comment --comment %s -j %s", front.match(), plainText(p.service.Namespace+"/"+p.service.Name), chain)
+	rule := fmt.Sprintf("%s -m comment --comment %s -j %s", front.match(), plainText(p.of.Namespace+"/"+p.of.Name), chain)
 	p.routes = append(p.routes, route{front, rule, backends})
 }
 
@@ -152,7 +158,7 @@ func (p *portPlanner) localChain() string {
 
 func (p *portPlanner) externalChain() string {
 	cluster := "-j " + p.clusterChain()
-	if p.service.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal || len(p.everywhere) == 0 {
+	if p.of.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal || len(p.everywhere) == 0 {
 		return p.chain("EXT-", setMark(markMasquerade), cluster)
 	}
 	// The policy binds outside clients only, not this node or its pods.
@@ -166,13 +172,13 @@ func (p *portPlanner) externalChain() string {
 
 func (p *portPlanner) balancerChain() string {
 	external := p.externalChain()
-	if len(p.service.Spec.LoadBalancerSourceRanges) == 0 {
+	if len(p.of.Spec.LoadBalancerSourceRanges) == 0 {
 		return external
 	}
 	// A permitted source takes the mark off again.
 	rules := []string{setMark(markDrop)}
-	for _, text := range p.service.Spec.LoadBalancerSourceRanges {
-		if source, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && source.Addr().Is4() {
+	for _, text := range p.of.Spec.LoadBalancerSourceRanges {
+		if source, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && ranges.FamilyOf(source.Addr()) == p.node.family() {
 			rules = append(rules, "-s "+source.Masked().String()+" "+setMark(markNone))
 		}
 	}
@@ -190,7 +196,7 @@ func (p *portPlanner) spread(backends []netip.AddrPort) []string {
 		if left := len(backends) - i; left > 1 {
 			rule += fmt.Sprintf(" -m statistic --mode random --probability %.10f", 1/float64(left))
 		}
-		if p.service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP {
+		if p.of.Spec.SessionAffinity == corev1.ServiceAffinityClientIP {
 			clients := " -m recent --name " + p.name("", backend.String())
 			returning = append(returning, fmt.Sprintf("-p %s%s --update --seconds %d --reap%s", p.protocol, clients, p.affinitySeconds(), target))
 			rule += clients + " --set"
@@ -201,7 +207,7 @@ func (p *portPlanner) spread(backends []netip.AddrPort) []string {
 }
 
 func (p *portPlanner) affinitySeconds() int32 {
-	if config := p.service.Spec.SessionAffinityConfig; config != nil && config.ClientIP != nil && config.ClientIP.TimeoutSeconds != nil {
+	if config := p.of.Spec.SessionAffinityConfig; config != nil && config.ClientIP != nil && config.ClientIP.TimeoutSeconds != nil {
 		return *config.ClientIP.TimeoutSeconds
 	}
 	return corev1.DefaultClientIPServiceAffinitySeconds
@@ -213,10 +219,8 @@ func (p *portPlanner) chain(kind string, rules ...string) string {
 	return name
 }
 
-// name fits the 28 characters that iptables allows.
 func (p *portPlanner) name(kind, detail string) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%s/%s/%d/%s", p.service.Namespace, p.service.Name, p.protocol, p.port.Port, detail))
-	return Prefix + kind + base32.StdEncoding.EncodeToString(sum[:10])
+	return Prefix + kind + Digest(fmt.Sprintf("%s/%s/%s/%d/%s", p.of.Namespace, p.of.Name, p.protocol, p.port.Port, detail))
 }
 
 // plainText keeps a name from being read as part of a rule, whatever a master let through.

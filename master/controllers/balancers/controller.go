@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"skiff/internal/ingressclass"
+	"skiff/internal/ranges"
 	"skiff/master/control"
 	"skiff/master/controllers/nodes"
 	"skiff/master/kinds"
@@ -84,16 +84,15 @@ func Start(ctx context.Context, h *control.Host, config Config) {
 
 // door is a node as the outside sees it. It has no address if it takes no traffic.
 type door struct {
-	node, address string
-	ready         bool
+	node      string
+	addresses ranges.Addresses
+	ready     bool
 }
 
 func doorOf(node *corev1.Node) door {
 	d := door{node: node.Name, ready: nodes.IsReady(node)}
-	for _, listed := range slices.Backward(node.Status.Addresses) {
-		if address, err := netip.ParseAddr(listed.Address); err == nil && address.Is4() && listed.Type == corev1.NodeInternalIP && ingressclass.TakesTraffic(node) {
-			d.address = listed.Address
-		}
+	if ingressclass.TakesTraffic(node) {
+		d.addresses = ranges.OfNode(node)
 	}
 	return d
 }
@@ -126,7 +125,7 @@ func (c *controller) sync(ctx context.Context, _ struct{}) (time.Duration, error
 	err := c.keepClass(ctx)
 	r := &round{controller: c, warnings: map[types.UID]string{}}
 	for _, node := range c.nodes.List("") {
-		if d := doorOf(node); d.address != "" {
+		if d := doorOf(node); d.addresses.IsValid() {
 			r.doors = append(r.doors, d)
 		}
 	}

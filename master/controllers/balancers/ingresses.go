@@ -42,7 +42,9 @@ func (r *round) considerIngresses(ctx context.Context) {
 			var status []networkingv1.IngressLoadBalancerIngress
 			if owns && r.granted(wanted, r.ingressEvents, ingress) {
 				for _, d := range r.doors {
-					status = append(status, networkingv1.IngressLoadBalancerIngress{IP: d.address, Ports: ingressclass.Ports()})
+					for _, address := range d.addresses.Strings() {
+						status = append(status, networkingv1.IngressLoadBalancerIngress{IP: address, Ports: ingressclass.Ports()})
+					}
 				}
 			}
 			if differs(status, published) {

@@ -8,6 +8,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
+
+	"skiff/internal/ranges"
 )
 
 // Class is the loadBalancerClass that means the same as none.
@@ -41,7 +43,11 @@ func (r *round) considerService(ctx context.Context, service *corev1.Service) {
 	r.writes = append(r.writes, func() (err error) {
 		var status []corev1.LoadBalancerIngress
 		for _, d := range doors {
-			status = append(status, corev1.LoadBalancerIngress{IP: d.address, IPMode: new(corev1.LoadBalancerIPModeVIP)})
+			for _, family := range service.Spec.IPFamilies {
+				if address := d.addresses.Of(family); address.IsValid() {
+					status = append(status, corev1.LoadBalancerIngress{IP: address.String(), IPMode: new(corev1.LoadBalancerIPModeVIP)})
+				}
+			}
 		}
 		if !r.granted(wanted, r.serviceEvents, service) {
 			status = nil
@@ -59,7 +65,7 @@ func (r *round) doorsFor(service *corev1.Service) []door {
 	}
 	if address := service.Spec.LoadBalancerIP; address != "" {
 		for _, node := range r.nodes.List("") {
-			if d := doorOf(node); d.address == address {
+			if d := doorOf(node); d.addresses.Has(ranges.AddressesIn(address)[0]) {
 				return []door{d}
 			}
 		}

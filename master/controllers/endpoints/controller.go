@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"skiff/internal/ranges"
 	"skiff/master/control"
 	"skiff/master/kinds"
 	"skiff/master/pods"
@@ -54,6 +55,13 @@ func Start(ctx context.Context, h *control.Host) {
 		}
 	})
 	c.pods.OnChange(ctx, c.podChanged)
+	c.nodes.OnChange(ctx, func(old, node *corev1.Node) {
+		if old != nil && node != nil && old.Labels[corev1.LabelTopologyZone] != node.Labels[corev1.LabelTopologyZone] {
+			for _, service := range c.services.List("") {
+				c.wake(control.KeyOf(service, service))
+			}
+		}
+	})
 }
 
 func managed(slice *discoveryv1.EndpointSlice) bool {
@@ -82,7 +90,7 @@ func (c *controller) podChanged(old, pod *corev1.Pod) {
 }
 
 func looksTheSame(a, b *corev1.Pod) bool {
-	return a.Status.PodIP == b.Status.PodIP && pods.Ready(a) == pods.Ready(b) && pods.Active(a) == pods.Active(b) &&
+	return ranges.OfPod(&a.Status) == ranges.OfPod(&b.Status) && pods.Ready(a) == pods.Ready(b) && pods.Active(a) == pods.Active(b) &&
 		pods.Finished(a) == pods.Finished(b) && maps.Equal(a.Labels, b.Labels)
 }
 
@@ -117,7 +125,7 @@ func (c *controller) sync(ctx context.Context, key control.Key) (time.Duration, 
 	selected := c.pods.Select(key.Namespace, labels.SelectorFromValidatedSet(service.Spec.Selector))
 	c.sizes.Store(key, len(selected))
 	found := fromPods(service, selected, c.zoneOf)
-	return 0, errors.Join(c.publish(ctx, service, sliceManager, found), c.publishOlder(ctx, service, found))
+	return 0, errors.Join(c.publish(ctx, service, sliceManager, found), c.publishOlder(ctx, service, found.of(discoveryv1.AddressType(service.Spec.IPFamilies[0]))))
 }
 
 func (c *controller) zoneOf(name string) *string {
@@ -142,7 +150,7 @@ func (c *controller) publish(ctx context.Context, service *corev1.Service, manag
 	for _, slice := range existing {
 		unused[slice.Name] = slice
 	}
-	for _, slice := range pack(found, existing, manager == sliceManager) {
+	for _, slice := range pack(found, existing) {
 		slice.Labels = labelsFor(service, discoveryv1.LabelManagedBy, manager)
 		slice.Labels[discoveryv1.LabelServiceName] = service.Name
 		slice.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(service, kinds.Services.GVK)}

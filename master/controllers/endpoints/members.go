@@ -5,6 +5,7 @@ package endpoints
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
+	"skiff/internal/ranges"
 	"skiff/master/pods"
 )
 
@@ -53,7 +55,6 @@ func fromPods(service *corev1.Service, selected []*corev1.Pod, zoneOf func(node 
 		}
 		serving, terminating := pods.Ready(pod), pod.DeletionTimestamp != nil
 		endpoint := discoveryv1.Endpoint{
-			Addresses:  []string{pod.Status.PodIP},
 			Conditions: discoveryv1.EndpointConditions{Ready: new(service.Spec.PublishNotReadyAddresses || serving && !terminating), Serving: &serving, Terminating: &terminating},
 			TargetRef:  &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		}
@@ -63,9 +64,50 @@ func fromPods(service *corev1.Service, selected []*corev1.Pod, zoneOf func(node 
 		if pod.Spec.Hostname != "" && pod.Spec.Subdomain == service.Name {
 			endpoint.Hostname = new(pod.Spec.Hostname)
 		}
-		found.add(portsOf(service, pod), endpoint)
+		endpoint.Hints = hintsFor(service, endpoint)
+		ports, addresses := portsOf(service, pod), ranges.OfPod(&pod.Status)
+		for _, family := range service.Spec.IPFamilies {
+			if address := addresses.Of(family); address.IsValid() {
+				endpoint.Addresses = []string{address.String()}
+				found.add(ports, endpoint)
+			}
+		}
 	}
+	found.holdPlaces(service.Spec.IPFamilies)
 	return found
+}
+
+// holdPlaces gives each family that has no endpoints an empty group, and so a slice.
+func (g groups) holdPlaces(families []corev1.IPFamily) {
+	for _, family := range families {
+		if addressType := discoveryv1.AddressType(family); len(g.of(addressType)) == 0 {
+			g[groupKey(addressType, nil)] = &group{addressType: addressType}
+		}
+	}
+}
+
+func (g groups) of(addressType discoveryv1.AddressType) groups {
+	kept := maps.Clone(g)
+	maps.DeleteFunc(kept, func(_ string, members *group) bool { return members.addressType != addressType })
+	return kept
+}
+
+// hintsFor keeps traffic near the endpoint, if the Service asks for that.
+func hintsFor(service *corev1.Service, endpoint discoveryv1.Endpoint) *discoveryv1.EndpointHints {
+	if service.Spec.TrafficDistribution == nil || !*endpoint.Conditions.Ready {
+		return nil
+	}
+	var hints discoveryv1.EndpointHints
+	if endpoint.Zone != nil {
+		hints.ForZones = []discoveryv1.ForZone{{Name: *endpoint.Zone}}
+	}
+	if *service.Spec.TrafficDistribution == corev1.ServiceTrafficDistributionPreferSameNode && endpoint.NodeName != nil {
+		hints.ForNodes = []discoveryv1.ForNode{{Name: *endpoint.NodeName}}
+	}
+	if hints.ForZones == nil && hints.ForNodes == nil {
+		return nil
+	}
+	return &hints
 }
 
 // portsOf leaves out a named port that the pod does not have.

@@ -19,11 +19,8 @@ func identity(endpoint discoveryv1.Endpoint) string {
 
 // pack returns the slices that there should be: shallow copies of existing ones,
 // and new ones without a name. An endpoint stays in its slice, so that a change
-// to one rewrites only that. With a placeholder there is always at least one.
-func pack(found groups, existing []*discoveryv1.EndpointSlice, placeholder bool) (packed []*discoveryv1.EndpointSlice) {
-	if len(found) == 0 && placeholder {
-		found = groups{"": {addressType: discoveryv1.AddressTypeIPv4}}
-	}
+// to one rewrites only that. Each group gets at least one.
+func pack(found groups, existing []*discoveryv1.EndpointSlice) (packed []*discoveryv1.EndpointSlice) {
 	existing = slices.Clone(existing)
 	var byGroup [][]*discoveryv1.EndpointSlice
 	var homeless [][]discoveryv1.Endpoint

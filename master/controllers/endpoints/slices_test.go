@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 )
 
@@ -22,7 +23,8 @@ func TestPackingHoldsEachEndpointOnceAndSettles(t *testing.T) {
 					found.add([]discoveryv1.EndpointPort{{Port: new(want[address])}}, discoveryv1.Endpoint{Addresses: []string{address}})
 				}
 			}
-			stored = pack(found, stored, true)
+			found.holdPlaces([]corev1.IPFamily{corev1.IPv4Protocol})
+			stored = pack(found, stored)
 			got, total := map[string]int32{}, 0
 			for i, slice := range stored {
 				if slice.Name == "" {
@@ -35,7 +37,7 @@ func TestPackingHoldsEachEndpointOnceAndSettles(t *testing.T) {
 					got[endpoint.Addresses[0]] = *slice.Ports[0].Port
 				}
 			}
-			if len(stored) == 0 || total != len(want) || !maps.Equal(got, want) || !reflect.DeepEqual(pack(found, stored, true), stored) {
+			if len(stored) == 0 || total != len(want) || !maps.Equal(got, want) || !reflect.DeepEqual(pack(found, stored), stored) {
 				t.Fatalf("seed %d, round %d: %d slices hold %d of %d endpoints, or do not settle", seed, round, len(stored), total, len(want))
 			}
 		}

@@ -3,7 +3,7 @@ package nodes
 import (
 	"context"
 	"fmt"
-	"net/netip"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -11,16 +11,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"skiff/master/admission"
+	"skiff/internal/ranges"
 	"skiff/master/control"
 	"skiff/master/kinds"
 	"skiff/master/registry"
 )
 
-const (
-	controllerName = "node-controller"
-	nodeRangeBits  = 24
-)
+const controllerName = "node-controller"
 
 // conditionTaints gives the taint that keeps pods away while each condition holds.
 var conditionTaints = map[corev1.NodeConditionType]string{
@@ -32,15 +29,15 @@ var conditionTaints = map[corev1.NodeConditionType]string{
 type keeper struct {
 	nodes    registry.Writer[*corev1.Node]
 	events   control.Recorder
-	podRange netip.Prefix
+	podRange ranges.Prefixes
 
 	mu       sync.Mutex
-	promised map[string]netip.Prefix // by node, until the write has returned
+	promised map[string]ranges.Prefixes // by node, until the write has returned
 }
 
 // Start runs the controllers.
-func Start(ctx context.Context, h *control.Host, tunnels Tunnels, podRange netip.Prefix) {
-	k := &keeper{nodes: registry.WriterOf(h.Actor(controllerName), kinds.Nodes), events: h.Recorder(controllerName, kinds.Nodes.Kind), podRange: podRange, promised: map[string]netip.Prefix{}}
+func Start(ctx context.Context, h *control.Host, tunnels Tunnels, podRange ranges.Prefixes) {
+	k := &keeper{nodes: registry.WriterOf(h.Actor(controllerName), kinds.Nodes), events: h.Recorder(controllerName, kinds.Nodes.Kind), podRange: podRange, promised: map[string]ranges.Prefixes{}}
 	loop := control.Watch(ctx, h, "node", 8, k.nodes.View, k.sync)
 	k.nodes.OnChange(ctx, func(old, node *corev1.Node) {
 		if old == nil || node != nil && IsReady(old) == IsReady(node) {
@@ -71,21 +68,21 @@ func (k *keeper) sync(ctx context.Context, key control.Key) (time.Duration, erro
 	}
 	evict := !IsReady(node) && !lostWithMost(node, k.nodes.List(""))
 	taints, changed := taintsFor(node, evict, metav1.Now())
-	podRange := node.Spec.PodCIDR
-	if podRange == "" {
+	var given []string
+	if node.Spec.PodCIDR == "" {
 		defer k.settle(node.Name)
 		if free, err := k.promise(node.Name); err != nil {
 			k.events.Warning(node, "CIDRNotAvailable", "%v", err)
 		} else {
-			podRange, changed = free.String(), true
+			given, changed = free.Strings(), true
 		}
 	}
 	if !changed {
 		return 0, nil
 	}
 	_, err := k.nodes.Edit(ctx, node, func(node *corev1.Node) {
-		if node.Spec.Taints = taints; node.Spec.PodCIDR != podRange {
-			node.Spec.PodCIDR, node.Spec.PodCIDRs = podRange, []string{podRange}
+		if node.Spec.Taints = taints; given != nil {
+			node.Spec.PodCIDR, node.Spec.PodCIDRs = given[0], given
 		}
 	})
 	return 0, err
@@ -106,25 +103,25 @@ func lostWithMost(node *corev1.Node, all []*corev1.Node) bool {
 	return lost > left
 }
 
-func (k *keeper) promise(name string) (netip.Prefix, error) {
+func (k *keeper) promise(name string) (free ranges.Prefixes, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	var taken []netip.Prefix
-	for _, promised := range k.promised {
-		taken = append(taken, promised)
-	}
+	taken := slices.Collect(maps.Values(k.promised))
 	for _, node := range k.nodes.List("") {
-		if own, err := netip.ParsePrefix(node.Spec.PodCIDR); err == nil {
-			taken = append(taken, own)
+		taken = append(taken, ranges.PodRangesOf(node))
+	}
+	for i, whole := range k.podRange.All() {
+		for index := 0; !free[i].IsValid(); index++ {
+			if index == ranges.Shares(whole) {
+				return ranges.Prefixes{}, fmt.Errorf("every /%d of the pod range %s belongs to a node", ranges.Share(whole, 0).Bits(), whole)
+			}
+			if share := ranges.Share(whole, index); !slices.ContainsFunc(taken, func(own ranges.Prefixes) bool { return own[0].Overlaps(share) || own[1].Overlaps(share) }) {
+				free[i] = share
+			}
 		}
 	}
-	for offset := 0; offset < admission.RangeSize(k.podRange); offset += 1 << (32 - nodeRangeBits) {
-		if candidate := netip.PrefixFrom(admission.AddressAt(k.podRange, offset), nodeRangeBits); !slices.ContainsFunc(taken, candidate.Overlaps) {
-			k.promised[name] = candidate
-			return candidate, nil
-		}
-	}
-	return netip.Prefix{}, fmt.Errorf("every /%d of the pod range %s belongs to a node", nodeRangeBits, k.podRange)
+	k.promised[name] = free
+	return free, nil
 }
 
 func (k *keeper) settle(name string) {

@@ -2,6 +2,7 @@ package servicerules
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -14,9 +15,10 @@ import (
 
 	"skiff/agent/network/catalog"
 	"skiff/internal/iptables"
+	"skiff/internal/ranges"
 )
 
-var testNode = Node{Name: "here", PodRange: netip.MustParsePrefix("10.244.0.0/24"), DNS: netip.MustParseAddrPort("10.244.0.1:10053")}
+var testNode = Node{Name: "here", Zone: "near", PodRange: netip.MustParsePrefix("10.244.0.0/24"), DNS: netip.MustParseAddrPort("10.244.0.1:10053")}
 
 func testEntry(key catalog.Key, clusterIP string, endpoints ...discoveryv1.Endpoint) catalog.Entry {
 	return catalog.Entry{
@@ -24,7 +26,7 @@ func testEntry(key catalog.Key, clusterIP string, endpoints ...discoveryv1.Endpo
 			ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name},
 			Spec:       corev1.ServiceSpec{ClusterIP: clusterIP, Ports: []corev1.ServicePort{{Protocol: corev1.ProtocolTCP, Port: 53}}},
 		},
-		Slices: []*discoveryv1.EndpointSlice{{Ports: []discoveryv1.EndpointPort{{Port: new(int32(5353))}}, Endpoints: endpoints}},
+		Slices: []*discoveryv1.EndpointSlice{{AddressType: discoveryv1.AddressType(ranges.FamilyOf(netip.MustParseAddr(clusterIP))), Ports: []discoveryv1.EndpointPort{{Port: new(int32(5353))}}, Endpoints: endpoints}},
 	}
 }
 
@@ -52,6 +54,20 @@ func walk(rules iptables.Rules, chain string, address netip.Addr) (backends []st
 	return backends, met
 }
 
+func rulesOf(services ...*service) iptables.Rules {
+	rules := dispatch(slices.Values(services))
+	for _, service := range services {
+		maps.Copy(rules, service.chains)
+	}
+	return rules
+}
+
+func hinted(address, zone, node string) discoveryv1.Endpoint {
+	endpoint := testEndpoint(address, true, false)
+	endpoint.Hints = &discoveryv1.EndpointHints{ForZones: []discoveryv1.ForZone{{Name: zone}}, ForNodes: []discoveryv1.ForNode{{Name: node}}}
+	return endpoint
+}
+
 func TestChoiceOfBackends(t *testing.T) {
 	ready, starting, draining := testEndpoint("10.244.1.1", true, false), testEndpoint("10.244.1.2", false, false), testEndpoint("10.244.1.3", false, true)
 	web := catalog.Key{Namespace: "default", Name: "web"}
@@ -64,46 +80,49 @@ func TestChoiceOfBackends(t *testing.T) {
 		"none":                            {testEntry(web, "10.96.0.5", starting), nil},
 		"the node answers DNS":            {testEntry(DNSService, "10.96.0.5"), []string{"10.244.0.1:10053"}},
 		"unless the user runs a resolver": {testEntry(DNSService, "10.96.0.5", ready), []string{"10.244.1.1:5353"}},
+		"hinted for the node":             {testEntry(web, "10.96.0.5", hinted("10.244.0.2", "near", "here"), hinted("10.244.1.2", "near", "a")), []string{"10.244.0.2:5353"}},
+		"or else for its zone":            {testEntry(web, "10.96.0.5", hinted("10.244.2.2", "far", "b"), hinted("10.244.1.2", "near", "a")), []string{"10.244.1.2:5353"}},
+		"or else all":                     {testEntry(web, "10.96.0.5", hinted("10.244.2.2", "far", "b")), []string{"10.244.2.2:5353"}},
+		"and all if one has no hint":      {testEntry(web, "10.96.0.5", hinted("10.244.0.2", "near", "here"), ready), []string{"10.244.0.2:5353", "10.244.1.1:5353"}},
 	} {
-		plan := Assemble(testNode, []*Service{PlanService(test.entry, testNode)}, nil, nil)
-		if got, _ := walk(plan.Rules, Prefix+"SERVICES", netip.MustParseAddr("10.96.0.5")); !slices.Equal(got, test.wanted) {
+		if got, _ := walk(rulesOf(planService(test.entry, testNode)), Prefix+"SERVICES", netip.MustParseAddr("10.96.0.5")); !slices.Equal(got, test.wanted) {
 			t.Errorf("%s: got %v, want %v", name, got, test.wanted)
 		}
 	}
 }
 
 func TestAPacketMeetsFewRulesAmongManyServices(t *testing.T) {
-	var services []*Service
-	wanted := map[netip.Addr]string{}
-	for _, n := range rand.New(rand.NewPCG(1, 2)).Perm(1 << 16)[:10_000] {
-		clusterIP, pod := fmt.Sprintf("10.96.%d.%d", n>>8, n&255), fmt.Sprintf("10.245.%d.%d", n>>8, n&255)
-		services = append(services, PlanService(testEntry(catalog.Key{Name: fmt.Sprint("s", n)}, clusterIP, testEndpoint(pod, true, false)), testNode))
-		wanted[netip.MustParseAddr(clusterIP)] = pod + ":5353"
-	}
-	plan := Assemble(testNode, services, nil, nil)
-	for address, backend := range wanted {
-		if got, met := walk(plan.Rules, Prefix+"SERVICES", address); !slices.Equal(got, []string{backend}) || met > 4*fanOut+1 {
-			t.Fatalf("%s reaches %v after %d rules; want %s", address, got, met, backend)
+	for serviceRange, podRange := range map[string]string{"10.96.0.0/16": "10.244.0.0/24", "fd00:96::/112": "fd00:244::/64"} {
+		node := Node{PodRange: netip.MustParsePrefix(podRange)}
+		var services []*service
+		wanted := map[netip.Addr]string{}
+		for _, n := range rand.New(rand.NewPCG(1, 2)).Perm(1 << 16)[:10_000] {
+			clusterIP, pod := ranges.Advance(netip.MustParsePrefix(serviceRange).Addr(), n), ranges.Advance(node.PodRange.Addr(), n)
+			services = append(services, planService(testEntry(catalog.Key{Name: fmt.Sprint("s", n)}, clusterIP.String(), testEndpoint(pod.String(), true, false)), node))
+			wanted[clusterIP] = netip.AddrPortFrom(pod, 5353).String()
 		}
-	}
-	if plan.ServiceRange.String() != "10.96.0.0/16" {
-		t.Errorf("the Service range is %s", plan.ServiceRange)
+		rules := rulesOf(services...)
+		for address, backend := range wanted {
+			if got, met := walk(rules, Prefix+"SERVICES", address); !slices.Equal(got, []string{backend}) || met > 4*fanOut+1 {
+				t.Fatalf("%s reaches %v after %d rules; want %s", address, got, met, backend)
+			}
+		}
 	}
 }
 
 func TestANameCannotBecomeARule(t *testing.T) {
-	plan := PlanService(testEntry(catalog.Key{Namespace: "a", Name: "b -j ACCEPT\n\"c"}, "10.96.0.5"), testNode)
+	plan := planService(testEntry(catalog.Key{Namespace: "a", Name: "b -j ACCEPT\n\"c"}, "10.96.0.5"), testNode)
 	if rule := plan.routes[0].rule; strings.Count(rule, " -j ") != 1 || strings.ContainsAny(rule, "\n\"") {
 		t.Errorf("the rule is %q", rule)
 	}
 }
 
 func TestMergeKeepsExactlyTheSameAddresses(t *testing.T) {
-	var ranges []netip.Prefix
+	var all []netip.Prefix
 	for _, third := range []int{3, 0, 1, 2, 5, 6, 2} {
-		ranges = append(ranges, netip.MustParsePrefix(fmt.Sprintf("10.0.%d.0/24", third)))
+		all = append(all, netip.MustParsePrefix(fmt.Sprintf("10.0.%d.0/24", third)))
 	}
-	if got := fmt.Sprint(Merge(ranges)); got != "[10.0.0.0/22 10.0.5.0/24 10.0.6.0/24]" {
+	if got := fmt.Sprint(Merge(all)); got != "[10.0.0.0/22 10.0.5.0/24 10.0.6.0/24]" {
 		t.Errorf("got %s", got)
 	}
 }
