@@ -56,7 +56,7 @@ func TestReadSpecNamesTheMistake(t *testing.T) {
 		"ssh:\n\tuser: me":        "not tabs",
 		"name: My Cluster":        "cannot name a cluster",
 		"pod-range: 10.1.2.3/16":  "write 10.1.0.0/16",
-		"pod-range: fd00::/64":    "not an IPv4 range",
+		"node-range: fd00::/64":   "not an IPv4 range",
 		"provider: moon":          `line 1: provider: unknown provider "moon"`,
 		"machines:\n- host: a\n- host: b\n  rol: master":     `line 4: unknown key "rol"`,
 		"machines:\n- host: a\n  role: boss":                 `line 3: role: "boss" is neither master nor node`,

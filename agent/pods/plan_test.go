@@ -2,7 +2,6 @@ package pods
 
 import (
 	"fmt"
-	"net/netip"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"skiff/agent/cri"
+	"skiff/internal/ranges"
 )
 
 // world plays the runtime and the master for one pod, and takes no time.
@@ -64,7 +64,7 @@ func (w *world) settle() plan {
 		if p.release {
 			w.released, w.story = true, append(w.story, "release")
 		}
-		w.pod.Status = report(&w.state, netip.MustParseAddr("192.0.2.1"))
+		w.pod.Status = report(&w.state, ranges.AddressesIn("192.0.2.1"))
 		if len(w.story) == before {
 			return p
 		}
@@ -200,7 +200,7 @@ func TestAnyHistoryKeepsThePromises(t *testing.T) {
 				}
 			}
 			w.now = w.now.Add(time.Second)
-			if w.settle(); !apiequality.Semantic.DeepEqual(report(&w.state, netip.MustParseAddr("192.0.2.1")), w.pod.Status) {
+			if w.settle(); !apiequality.Semantic.DeepEqual(report(&w.state, ranges.AddressesIn("192.0.2.1")), w.pod.Status) {
 				t.Fatalf("the status does not settle: %v", w.story)
 			}
 		}

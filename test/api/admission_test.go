@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"skiff/internal/ranges"
 	"skiff/master"
 )
 
@@ -125,7 +126,7 @@ func TestDefaultClasses(t *testing.T) {
 
 func TestServiceAddressesAreNeverShared(t *testing.T) {
 	t.Parallel()
-	s := launch(t, master.Config{DataDir: t.TempDir(), ServiceRange: netip.MustParsePrefix("10.9.0.0/27")})
+	s := launch(t, master.Config{DataDir: t.TempDir(), ServiceRange: ranges.Prefixes{netip.MustParsePrefix("10.9.0.0/27")}})
 	s.get(services+"/kubernetes").has("spec.clusterIP", "10.9.0.1")
 	made := concurrently(40, http.StatusCreated, func(i int) reply {
 		return s.post(services, named(fmt.Sprint("s", i))+"spec: {type: NodePort, ports: [{port: 80}]}")
