@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"skiff/internal/ranges"
 	"skiff/master"
 	"skiff/test/harness"
 )
@@ -58,7 +59,7 @@ func TestMasterRefusesWhatWouldLoseData(t *testing.T) {
 	}
 	refuses(master.Config{}, "another skiff process")
 	s.stop()
-	refuses(master.Config{ServiceRange: netip.MustParsePrefix("10.100.0.0/16")}, "cannot change")
+	refuses(master.Config{ServiceRange: ranges.Prefixes{netip.MustParsePrefix("10.100.0.0/16")}}, "cannot change")
 	harness.Check(t, os.Remove(filepath.Join(s.settings.DataDir, "pki/secrets.key")))
 	refuses(master.Config{}, "secrets.key is missing")
 	harness.Check(t, os.WriteFile(filepath.Join(s.settings.DataDir, "format"), []byte("2\n"), 0o600))
