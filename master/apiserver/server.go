@@ -18,6 +18,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -156,6 +157,9 @@ func (s *Server) authorize(x *exchange, verb string) error {
 		if selector, err := fields.ParseSelector(info.FieldSelector); err == nil {
 			attributes.FieldSelectorRequirements = selector.Requirements()
 		}
+	}
+	if info.LabelSelector != "" {
+		attributes.LabelSelectorRequirements, attributes.LabelSelectorParsingErr = labels.ParseToRequirements(info.LabelSelector)
 	}
 	return s.Authorizer.Require(x.ctx, attributes)
 }
