@@ -18,6 +18,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/kubectl/pkg/drain"
 
+	"skiff/internal/localvolume"
 	"skiff/provision/provider"
 )
 
@@ -88,6 +89,7 @@ func (b *bringUp) removeNode(ctx context.Context, client kubernetes.Interface, m
 		}
 	}
 	err := b.provider.Delete(ctx, b.target, machine)
+	erased := err == nil
 	if errors.Is(err, provider.ErrUnreachable) && !ready {
 		b.reporter.Warn(fmt.Sprintf("%s cannot be reached, and is no longer a node; if it comes back, run on it: skiff uninstall --purge", machine.Name))
 	} else if err != nil {
@@ -104,6 +106,25 @@ func (b *bringUp) removeNode(ctx context.Context, client kubernetes.Interface, m
 		now.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
 		if deleteErr := core.Pods(pod.Namespace).Delete(ctx, pod.Name, *now); !apierrors.IsConflict(deleteErr) {
 			err = errors.Join(err, ignoreNotFound(deleteErr))
+		}
+	}
+	if erased {
+		err = errors.Join(err, b.retireVolumes(ctx, core, machine.Name))
+	}
+	return err
+}
+
+// retireVolumes deletes the objects of the default class's volumes that went with a node. Their claims
+// stay, so that no database starts again empty before someone has asked for that.
+func (b *bringUp) retireVolumes(ctx context.Context, client coreclient.CoreV1Interface, node string) error {
+	volumes, err := client.PersistentVolumes().List(ctx, metav1.ListOptions{LabelSelector: localvolume.NodeLabel + "=" + node})
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	for _, volume := range volumes.Items {
+		err = errors.Join(err, ignoreNotFound(client.PersistentVolumes().Delete(ctx, volume.Name, *metav1.NewPreconditionDeleteOptions(string(volume.UID)))))
+		if claim := volume.Spec.ClaimRef; claim != nil && volume.Status.Phase == corev1.VolumeBound {
+			b.reporter.Warn(fmt.Sprintf("the data of claim %s went with %s, and its pods wait; to start again empty: skiff delete pvc -n %s %[1]s", claim.Name, node, claim.Namespace))
 		}
 	}
 	return err
