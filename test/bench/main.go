@@ -23,7 +23,7 @@ import (
 
 var (
 	other    = flag.String("other", "", "`PROGRAM` that starts the cluster to compare with")
-	only     = flag.String("only", "up,idle,pods,density,api,scale,services", "which `PARTS` to run")
+	only     = flag.String("only", "up,idle,pods,claims,density,api,scale,services", "which `PARTS` to run")
 	idleFor  = flag.Duration("idle", time.Minute, "how long to watch an idle cluster")
 	isolated = flag.Bool("isolated", false, "the caller has already made throwaway network, mount and PID namespaces")
 )

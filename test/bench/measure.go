@@ -70,6 +70,9 @@ func (m *measurement) run(ctx context.Context) error {
 	if wanted("idle") || wanted("pods") {
 		on(oneNode, m.node)
 	}
+	if _, isSkiff := m.system.(*skiff); isSkiff && wanted("claims") { // another cluster may have no default class
+		on(oneNode, m.claims)
+	}
 	if wanted("density") {
 		on(oneNode, m.density)
 	}

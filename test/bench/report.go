@@ -63,5 +63,6 @@ func report(out io.Writer, results []figures) error {
 		}
 		fmt.Fprintln(table)
 	}
+	reportClaims(table, results[0])
 	return table.Flush()
 }
