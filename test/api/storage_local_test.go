@@ -147,6 +147,11 @@ func TestNodeCanOnlyReportOnItsOwnLocalVolumes(t *testing.T) {
 	s.await(claims+"/c", phase, "Bound")
 	mine.patchAs(mergePatch, volume, state("deleted")).is(http.StatusForbidden)
 
+	s.addNode("twin", "")
+	s.patch(nodes+"/twin", `{"metadata":{"labels":{"kubernetes.io/hostname":"mine","role":"twin"}}}`)
+	s.create(pods, named("lured")+podSpec("nodeSelector: {role: twin}, "+using("c"), ""))
+	s.awaitRefusal("lured", "PersistentVolume's node affinity")
+
 	// Once the node is no more, nobody waits for it.
 	s.remove(pods + "/p?gracePeriodSeconds=0")
 	s.remove(claims + "/c")

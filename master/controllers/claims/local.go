@@ -105,7 +105,11 @@ func makesVolumes(node *corev1.Node) bool { return node != nil && storage.MakesL
 func localName(c *claim) string { return "pvc-" + string(c.UID) }
 
 func localVolume(c *claim, class *storagev1.StorageClass, node *corev1.Node) *volume {
-	here := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node.Labels[corev1.LabelHostname]}}
+	is := func(key, value string) []corev1.NodeSelectorRequirement {
+		return []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}}
+	}
+	// Other tools go by the label. The name is there too, since a node can give itself another's label.
+	here := corev1.NodeSelectorTerm{MatchExpressions: is(corev1.LabelHostname, node.Labels[corev1.LabelHostname]), MatchFields: is(metav1.ObjectNameField, node.Name)}
 	return &volume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: localName(c), Labels: map[string]string{localvolume.NodeLabel: node.Name}, Finalizers: []string{localvolume.Finalizer},
@@ -114,7 +118,7 @@ func localVolume(c *claim, class *storagev1.StorageClass, node *corev1.Node) *vo
 		Spec: corev1.PersistentVolumeSpec{
 			PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: localvolume.Path(node.Annotations[localvolume.DirAnnotation], localName(c))}},
 			Capacity:               corev1.ResourceList{corev1.ResourceStorage: c.Spec.Resources.Requests.Storage().DeepCopy()},
-			NodeAffinity:           &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{here}}}}},
+			NodeAffinity:           &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{here}}},
 			ClaimRef:               storage.Reference(c), AccessModes: slices.Clone(c.Spec.AccessModes), StorageClassName: class.Name, MountOptions: slices.Clone(class.MountOptions),
 			PersistentVolumeReclaimPolicy: *class.ReclaimPolicy,
 		},
