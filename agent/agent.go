@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
@@ -33,6 +34,7 @@ import (
 	"skiff/agent/pods"
 	"skiff/agent/static"
 	"skiff/internal/datadir"
+	"skiff/internal/enclosure"
 	"skiff/internal/localvolume"
 	"skiff/internal/ranges"
 )
@@ -189,10 +191,12 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	if err := a.openMounts(ctx, config, client, events); err != nil {
 		return nil, err
 	}
+	metrics := prometheus.NewRegistry()
 	a.network, err = network.New(network.Config{
 		Client: client, Events: events, NodeName: config.NodeName, Delegated: config.UseCNI, Plugins: config.plugins(),
 		NodeAddresses: addresses, Locate: func() (ranges.Addresses, error) { return locate(master.Host, config.NodeAddress, addresses) },
-		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.nodeChanged,
+		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.nodeChanged, Metrics: metrics,
+		Server: master.Host, ToolsPort: config.Port, LeaveFirewall: config.LeaveFirewall, Host: enclosure.Host{Outside: config.LocalNode}, HostBridge: config.LocalBridge,
 	})
 	if err != nil {
 		return nil, err
@@ -214,7 +218,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 		return nil, err
 	}
 	a.node.SetRuntime(runtime.Info())
-	a.api = &nodeapi.Server{NodeName: config.NodeName, DataDir: config.DataDir, Pods: a.pods, Network: a.network, Runtime: runtime, Images: store}
+	a.api = &nodeapi.Server{NodeName: config.NodeName, DataDir: config.DataDir, Pods: a.pods, Network: a.network, Runtime: runtime, Images: store, Metrics: metrics}
 	return a, errors.Join(a.network.Retain(runtime.PodUIDs()), a.pods.Open(runtime))
 }
 

@@ -42,6 +42,12 @@ type Config struct {
 	UseCNI bool
 	// Port is where metrics tools reach the node API. With zero, they cannot.
 	Port int
+	// LeaveFirewall keeps the agent from opening the machine's firewall for the cluster.
+	LeaveFirewall bool
+	// LocalNode is set on the local provider's nodes. On one of them, LocalBridge is
+	// their bridge, whose rules on the host it then keeps.
+	LocalNode   bool
+	LocalBridge string
 	// DataDir defaults to DefaultDataDir.
 	DataDir string
 	// VolumesDir holds the volumes of the default class. The default is local-volumes in DataDir.

@@ -167,6 +167,15 @@ func agentSettings(config *agent.Config) []setting {
 				}
 				return nil
 			}},
+		{name: "firewall", usage: "`open` the machine's firewall for the cluster, or leave it", fallback: "open",
+			set: func(text string) error {
+				if config.LeaveFirewall = text == "leave"; text != "open" && text != "leave" {
+					return fmt.Errorf("%q is neither open nor leave", text)
+				}
+				return nil
+			}},
+		{name: "local-node", usage: "for the local provider: `true` on its nodes", set: parsed(&config.LocalNode, strconv.ParseBool)},
+		{name: "local-bridge", usage: "for the local provider: keep the host's rules for this `LINK`", set: verbatim(&config.LocalBridge)},
 		{name: "runtime-endpoint", usage: "run pods on the containerd or CRI-O at `SOCKET`; with --runtime-only, serve there", shown: "the built-in runtime",
 			set: parsed(&config.RuntimeEndpoint, cri.SocketPath)},
 		{name: "cni-bin-dir", usage: "the `DIR` of CNI plugins", shown: "what containerd says, or /opt/cni/bin", set: verbatim(&config.CNIBinDir)},

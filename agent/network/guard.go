@@ -9,7 +9,7 @@ import (
 )
 
 // guardRules has the rules put back when someone else, such as a firewall that
-// reloads, has removed them.
+// reloads, has removed them, and the firewall opened again.
 func (n *Network) guardRules(ctx context.Context) {
 	var witness iptables.Witness
 	err := iptables.Changes.Follow(ctx, func() error {
@@ -23,9 +23,10 @@ func (n *Network) guardRules(ctx context.Context) {
 				witness = iptables.Witness{}
 			} else if !intact {
 				slog.Warn("the node's iptables rules were changed by another program; restoring them")
-				n.wake()
 			}
 		}
+		n.kernel.othersWrote = true
+		n.wake()
 		return nil
 	})
 	if err != nil {

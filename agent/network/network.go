@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/kubernetes"
@@ -26,7 +27,10 @@ import (
 	"skiff/agent/network/catalog"
 	"skiff/agent/network/clusterdns"
 	"skiff/agent/network/delegate"
+	"skiff/agent/network/firewall"
 	"skiff/agent/network/ingress"
+	"skiff/agent/network/servicerules"
+	"skiff/internal/enclosure"
 	"skiff/internal/ranges"
 )
 
@@ -47,6 +51,16 @@ type Config struct {
 	Delegated bool
 	// Plugins are those that Attach then calls.
 	Plugins delegate.Dirs
+	// Server is the master's URL, and ToolsPort that of the node API, or zero.
+	Server    string
+	ToolsPort int
+	// LeaveFirewall keeps the agent from opening the machine's.
+	LeaveFirewall bool
+	// Host is the real machine. HostBridge, if set, is the bridge there that this node keeps open.
+	Host       enclosure.Host
+	HostBridge string
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
 	// DataDir lasts, and RunDir lasts until a reboot. Each gets a folder "network".
 	DataDir, RunDir string
 	// OnNodeChange, if set, is called after each change to this node's Node,
@@ -64,10 +78,14 @@ type Network struct {
 	leases   *leases
 	policies *policies
 	ingress  *ingress.Server
+	dns      *clusterdns.Server
+	firewall *firewall.Keeper
 
 	plugins *delegate.Plugins
 
-	addresses    atomic.Pointer[ranges.Addresses]
+	addresses atomic.Pointer[ranges.Addresses]
+	// relays are where pods reach the host's resolvers.
+	relays       atomic.Pointer[ranges.Addresses]
 	peersChanged atomic.Bool
 	// slicesRevision is stored once the catalog reflects it.
 	slicesRevision atomic.Uint64
@@ -105,7 +123,9 @@ func New(config Config) (*Network, error) {
 		OnRevision: func(revision uint64) { n.slicesRevision.Store(revision); n.wake() },
 	})
 	n.policies = newPolicies(config.Client, dir, n.wake)
-	n.ingress = ingress.New(ingress.Config{Client: config.Client, Events: config.Events, Catalog: n.catalog, Dir: dir, Node: n.Node})
+	n.ingress = ingress.New(ingress.Config{Client: config.Client, Events: config.Events, Catalog: n.catalog, Dir: dir, Node: n.Node, OnServing: n.wake})
+	n.dns = clusterdns.New(clusterdns.Config{Catalog: n.catalog, Service: servicerules.DNSService, Client: core, Dir: dir, Host: config.Host, Metrics: config.Metrics})
+	n.firewall = firewall.NewKeeper()
 	return n, nil
 }
 
@@ -120,7 +140,7 @@ func (n *Network) Run(ctx context.Context) (err error) {
 		parts.Wait()
 		err = cmp.Or(moved, err)
 	}()
-	needed, runs := []<-chan struct{}{n.nodes.Loaded(), n.services.Loaded(), n.slices.Loaded()}, []func(context.Context){n.nodes.Run, n.services.Run, n.slices.Run, n.plugins.Tidy}
+	needed, runs := []<-chan struct{}{n.nodes.Loaded(), n.services.Loaded(), n.slices.Loaded()}, []func(context.Context){n.nodes.Run, n.services.Run, n.slices.Run, n.plugins.Tidy, n.dns.Run}
 	if !n.config.Delegated {
 		needed, runs = append(needed, n.policies.policies.Loaded()), append(runs, n.policies.policies.Run, func(ctx context.Context) { n.policies.followPeers(ctx, n.wake) })
 	}
@@ -144,6 +164,7 @@ func (n *Network) Run(ctx context.Context) (err error) {
 			return err
 		default:
 			if !ready {
+				n.keepFirewall(ctx, parts.Go)
 				close(n.ready)
 				parts.Go(func() { n.guardRules(ctx) })
 				parts.Go(func() { n.ingress.Run(ctx) })

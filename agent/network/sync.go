@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"skiff/agent/network/catalog"
 	"skiff/agent/network/healthcheck"
 	"skiff/agent/network/netpolicy"
 	"skiff/agent/network/servicerules"
@@ -27,6 +28,9 @@ type kernelState struct {
 	routesHold bool
 	stopDNS    func()
 	health     *healthcheck.Ports
+	openings   map[catalog.Key]openings
+	// othersWrote is set from another program's change of rules until the next sync.
+	othersWrote bool
 }
 
 // prepare does what needs no master, while one starts.
@@ -41,7 +45,10 @@ func (n *Network) prepare() error {
 	// Most clusters have IPv4. A machine that cannot says so when its rules are installed.
 	likely := servicerules.NewProxy(ranges.IPv4)
 	_ = likely.Read()
-	n.kernel = kernelState{proxies: map[ranges.Family]*servicerules.Proxy{ranges.IPv4: likely}, stopDNS: func() {}, health: healthcheck.NewPorts(n.catalog, n.config.NodeName)}
+	n.kernel = kernelState{
+		openings: map[catalog.Key]openings{}, proxies: map[ranges.Family]*servicerules.Proxy{ranges.IPv4: likely},
+		stopDNS: func() {}, health: healthcheck.NewPorts(n.catalog, n.config.NodeName),
+	}
 	return nil
 }
 
@@ -69,6 +76,7 @@ func (n *Network) sync() error {
 	revision, changed := n.slicesRevision.Load(), n.catalog.TakeChanged()
 	for _, key := range changed {
 		k.health.Update(key)
+		n.noteOpenings(key)
 	}
 	wanted := routing{own: peer{n.Addresses(), k.podRanges}, peers: k.peers}
 	var receivers []netip.Addr
@@ -76,7 +84,7 @@ func (n *Network) sync() error {
 		proxy := k.proxies[family]
 		proxy.Update(servicerules.Node{
 			Name: n.config.NodeName, Zone: own.Labels[corev1.LabelTopologyZone], Address: wanted.own.addresses.Of(family),
-			PodRange: k.podRanges.Of(family), DNS: n.dnsAddress(k.podRanges.Of(family)), Delegated: n.config.Delegated,
+			PodRange: k.podRanges.Of(family), DNS: n.dnsIn(k.podRanges.Of(family)), Delegated: n.config.Delegated,
 		}, n.catalog, changed)
 		if failure := proxy.Install(around[family]); failure != nil {
 			err = fmt.Errorf("install Service rules: %w", failure)
@@ -87,6 +95,8 @@ func (n *Network) sync() error {
 		return err
 	}
 	n.progress.set(revision, receivers)
+	n.firewall.Want(n.firewallNeeds(), k.othersWrote)
+	k.othersWrote = false
 	if k.routesHold && wanted.equal(k.routed) {
 		return nil
 	}

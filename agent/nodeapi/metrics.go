@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/common/expfmt"
+
 	"skiff/agent/cri"
 )
 
@@ -74,7 +76,16 @@ func (s *Server) ownMetrics(w http.ResponseWriter, _ *http.Request) error {
 			}
 		}
 	}
-	return e.send(w)
+	families, err := s.Metrics.Gather()
+	if err == nil {
+		err = e.send(w)
+	}
+	for _, family := range families {
+		if err == nil {
+			_, err = expfmt.MetricFamilyToText(w, family)
+		}
+	}
+	return err
 }
 
 func (e exposition) addClaim(volume volumeStats) {

@@ -18,6 +18,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -37,6 +38,8 @@ type Server struct {
 	Network *network.Network
 	Runtime cri.Runtime
 	Images  *images.Store
+	// Metrics are those of the agent's other parts.
+	Metrics prometheus.Gatherer
 
 	rates rates
 	walks walks

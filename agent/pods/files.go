@@ -17,7 +17,6 @@ import (
 
 	"skiff/agent/cri"
 	"skiff/agent/logs"
-	"skiff/agent/machine"
 	"skiff/agent/network"
 	"skiff/agent/translate"
 	"skiff/agent/volumes"
@@ -43,7 +42,7 @@ func (w *worker) writeEtc(pod *corev1.Pod) error {
 	if _, err := os.Stat(w.etcDir()); err == nil {
 		return nil
 	}
-	resolvConf, err := machine.ResolvConf()
+	resolvConf, err := w.Network.ResolvConf()
 	if err != nil {
 		return err
 	}

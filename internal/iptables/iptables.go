@@ -7,6 +7,7 @@ package iptables
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"os/exec"
@@ -194,10 +195,26 @@ func (r *Ruleset) script() []byte {
 	return script
 }
 
+// RemoveAll deletes the chains with the prefix, in both families.
+func RemoveAll(prefix string) (err error) {
+	for _, family := range []ranges.Family{ranges.IPv4, ranges.IPv6} {
+		// Where the program or the kernel cannot list rules, there are none.
+		if ruleset := (&Ruleset{Prefix: prefix, Family: family}); ruleset.Read() == nil {
+			err = errors.Join(err, ruleset.Commit())
+		}
+	}
+	return err
+}
+
 func (r *Ruleset) run(input []byte, verb string, args ...string) (string, error) {
-	program := "iptables-" + verb
-	if r.Family == ranges.IPv6 {
-		program = "ip6tables-" + verb
+	return Run(r.Family, "-"+verb, input, args...)
+}
+
+// Run runs the family's iptables, or with a suffix such as "-save" one of its companions.
+func Run(family ranges.Family, suffix string, input []byte, args ...string) (string, error) {
+	program := "iptables" + suffix
+	if family == ranges.IPv6 {
+		program = "ip6tables" + suffix
 	}
 	command := exec.Command(program, args...)
 	var complaint strings.Builder

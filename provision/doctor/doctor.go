@@ -47,6 +47,8 @@ type Purpose struct {
 	Listen string
 	// KubeletPort is for metrics tools, or 0.
 	KubeletPort int
+	// LeaveFirewall says that the agent is not to open it.
+	LeaveFirewall bool
 	// Programs are those that the agent runs.
 	Programs []string
 	// NodeAddress, if valid, has to be the machine's.

@@ -8,12 +8,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 
 	"github.com/vishvananda/netlink"
 
+	"skiff/agent/network/firewall"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/links"
 	"skiff/internal/ranges"
@@ -81,32 +81,31 @@ func (p Purpose) checkAddresses(context.Context) Finding {
 }
 
 func (p Purpose) checkFirewall(ctx context.Context) Finding {
-	ask := func(words ...string) string {
-		command := exec.CommandContext(ctx, words[0], words[1:]...)
-		command.Env = append(os.Environ(), "LC_ALL=C")
-		output, _ := command.Output() // a program that is missing filters nothing
-		return strings.TrimSpace(string(output))
-	}
-	ports := []string{strconv.Itoa(servicerules.OverlayPort) + "/udp"}
+	ports := strconv.Itoa(servicerules.OverlayPort) + "/udp"
 	if p.KubeletPort != 0 {
-		ports = append(ports, strconv.Itoa(p.KubeletPort)+"/tcp")
+		ports += fmt.Sprintf(" and %d/tcp", p.KubeletPort)
 	}
+	ports += " from the cluster"
 	if _, port, err := net.SplitHostPort(p.Listen); err == nil {
-		ports = append(ports, port+"/tcp")
+		ports = port + "/tcp, and " + ports
 	}
-	warn := func(firewall, remedy string) Finding {
-		return Finding{Severity: Warning, Text: firewall + " may cut this machine off from other nodes and their pods", Remedy: remedy}
+	opened, obstacles := firewall.Survey(ctx, p.NodeAddress[0], p.PodRange, ports)
+	names := strings.Join(opened, " and ")
+	if p.LeaveFirewall && len(opened) > 0 {
+		obstacles = append(obstacles, firewall.Obstacle{
+			Text:   names + " may cut this machine off from other nodes and their pods, and Skiff is set to leave it alone",
+			Remedy: fmt.Sprintf("set --firewall=open; or accept %s, and forward all from or to %s", ports, p.PodRange),
+		})
+	}
+	var texts, remedies []string
+	for _, obstacle := range obstacles {
+		texts, remedies = append(texts, obstacle.Text), append(remedies, obstacle.Remedy)
 	}
 	switch {
-	case ask("firewall-cmd", "--state") == "running":
-		return warn("firewalld", fmt.Sprintf("firewall-cmd --permanent --add-port=%s; firewall-cmd --permanent --zone=trusted --add-source=%s --add-source=%s; firewall-cmd --reload",
-			strings.Join(ports, " --add-port="), p.PodRange, p.ServiceRange))
-	case strings.HasPrefix(ask("ufw", "status"), "Status: active"):
-		return warn("ufw", fmt.Sprintf("ufw allow %s; ufw allow from %s", strings.Join(ports, "; ufw allow "), p.PodRange))
-	}
-	// Reading a table that is not in use creates nothing, with iptables-save.
-	if rules := ask("iptables-save"); strings.Contains(rules, ":INPUT DROP") || strings.Contains(rules, "-A INPUT -j REJECT") || strings.Contains(rules, "-A INPUT -j DROP") {
-		return warn("the INPUT chain of iptables", fmt.Sprintf("accept %s from the other nodes, and everything from %s", strings.Join(ports, " and "), p.PodRange))
+	case len(obstacles) > 0:
+		return Finding{Severity: Warning, Text: strings.Join(texts, "; also, "), Remedy: strings.Join(remedies, "; also, ")}
+	case len(opened) > 0:
+		return fine("Skiff opens what the cluster needs in %s", names)
 	}
 	return fine("neither firewalld, ufw nor iptables turns packets away")
 }

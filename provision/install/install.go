@@ -226,7 +226,7 @@ func Diagnose(ctx context.Context, wish Wish) []doctor.Finding {
 
 func purposeOf(wish Wish, found record) doctor.Purpose {
 	purpose := doctor.Purpose{
-		Programs: []string{wish.Agent.Runtime, "conmon", "iptables-restore"}, NodeAddress: wish.Agent.NodeAddress, KubeletPort: wish.Agent.Port,
+		Programs: []string{wish.Agent.Runtime, "conmon", "iptables-restore"}, NodeAddress: wish.Agent.NodeAddress, KubeletPort: wish.Agent.Port, LeaveFirewall: wish.Agent.LeaveFirewall,
 	}
 	purpose.PodRange, purpose.ServiceRange = ranges.Complete(found.PodRange, found.ServiceRange)
 	if wish.Agent.RuntimeEndpoint != "" {

@@ -116,12 +116,12 @@ func (r *removal) stop(ctx context.Context) error {
 	return mounts.Remove(runDir + "/agent")
 }
 
-func (r *removal) restoreNetwork(context.Context) error {
+func (r *removal) restoreNetwork(ctx context.Context) error {
 	_ = os.Remove(runDir) // it stays while it holds anything else
 	if r.record.Sysctls == nil {
 		return nil
 	}
-	err := network.Remove()
+	err := network.Remove(ctx)
 	if r.record.Sysctls[sysctls[0]] == "0" {
 		for _, name := range sysctls {
 			err = errors.Join(err, links.Sysctl(name, r.record.Sysctls[name]))

@@ -72,6 +72,9 @@ func (p *Provider) files(cluster provider.Cluster, machine provider.Machine) (ma
 		settings["master"]["listen"] = master.DefaultListen
 	}
 	maps.Copy(settings["agent"], map[string]string{"kubeconfig": runDir + "/" + identityFile, "registries": registriesFile})
+	if settings["agent"]["local-node"] = "true"; machine.Master {
+		settings["agent"]["local-bridge"] = p.bridge()
+	}
 	for _, daemon := range daemonsOf(machine) {
 		settings[daemon]["ready-file"] = fmt.Sprintf("%s/%s.ready", runDir, daemon)
 		if files[daemon+".yaml"], err = yaml.Marshal(settings[daemon]); err != nil {

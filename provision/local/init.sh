@@ -1,9 +1,12 @@
 # The first process of a local node: keeps the daemons named by its arguments
 # running, and on SIGTERM stops them and then the pods.
+#
+# Its descriptors 3 to 5 lead to the host, for the agent to find in /proc/1/fd. No
+# child may inherit them, or containers would.
 dir=/run/skiff-node
 
 keep() {
-	exec >>"/var/log/skiff/$1.log" 2>&1
+	exec 3<&- 4<&- 5<&- >>"/var/log/skiff/$1.log" 2>&1
 	trap 'kill $!; wait; exit' TERM
 	while :; do
 		$dir/skiff "$1" --config "$dir/$1.yaml" &
@@ -17,6 +20,7 @@ keep() {
 # The master goes first, so that it does not take stopping nodes for dead ones.
 stop() {
 	trap '' TERM
+	exec 3<&- 4<&- 5<&-
 	kill $keepers
 	wait
 	$dir/skiff agent --config $dir/agent.yaml --stop-pods >>/var/log/skiff/agent.log 2>&1

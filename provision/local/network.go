@@ -13,39 +13,35 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
+	"skiff/agent/network/firewall"
 	"skiff/internal/datadir"
-	"skiff/internal/iptables"
 	"skiff/internal/links"
 	"skiff/internal/ranges"
 	"skiff/provision/provider"
 )
 
 const (
-	bridgePrefix, portPrefix = "skb", "skn"
-	machineLink              = "eth0"
-	usualMTU                 = 1500
+	portPrefix  = "skn"
+	machineLink = "eth0"
+	usualMTU    = 1500
 
-	// hostLock is shared by everything that shares the host's links, and leaves no file.
-	hostLock = "/proc/self/ns/net"
 	// forwardingNote is the alias of every bridge while forwarding is on only for Skiff's sake.
 	forwardingNote = "skiff turned ip_forward on"
 	// A route wider than this stands for "everything else", as a VPN's two halves do.
 	widestRange = 8
 )
 
-func (p *Provider) bridge() string { return bridgePrefix + p.id }
+func (p *Provider) bridge() string { return firewall.BridgePrefix + p.id }
 
 func (p *Provider) port(machine provider.Machine) string {
 	return portPrefix + digest(p.id+machine.Name)
 }
 
-func (p *Provider) ruleset() *iptables.Ruleset {
-	return &iptables.Ruleset{Prefix: strings.ToUpper(p.bridge()) + "-"}
-}
+func (p *Provider) firewall() *firewall.Bridge { return &firewall.Bridge{Name: p.bridge()} }
 
 // Reserve implements provider.Provider.
 func (p *Provider) Reserve() (ranges.Used, func(), error) {
-	lock, err := datadir.Lock(hostLock)
+	lock, err := datadir.Lock(firewall.HostLock)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -134,23 +130,9 @@ func outsideMTU() int {
 	return mtu
 }
 
-// openUp lets the machines reach the outside.
-func (p *Provider) openUp(nodeRange netip.Prefix) error {
-	ruleset, bridge := p.ruleset(), p.bridge()
-	return ruleset.Sync(iptables.Rules{
-		{Table: "nat", Name: ruleset.Prefix + "POSTROUTING"}: {fmt.Sprintf("-s %s ! -o %s -j MASQUERADE", nodeRange, bridge)},
-		{Table: "filter", Name: ruleset.Prefix + "FORWARD"}: {
-			"-i " + bridge + " -j ACCEPT",
-			"-o " + bridge + " -m conntrack --ctstate ESTABLISHED,RELATED,DNAT -j ACCEPT",
-			// The host's neighbours must not reach the nodes by routing through it.
-			"-o " + bridge + " ! -i " + bridgePrefix + "+ -j DROP",
-		},
-	})
-}
-
 // Disconnect implements provider.Provider.
 func (p *Provider) Disconnect() error {
-	lock, err := datadir.Lock(hostLock)
+	lock, err := datadir.Lock(firewall.HostLock)
 	if err != nil {
 		return err
 	}
@@ -161,7 +143,7 @@ func (p *Provider) Disconnect() error {
 	if err == nil {
 		err = links.Remove(p.bridge())
 	}
-	return errors.Join(err, lock.Close(), p.ruleset().Sync(nil))
+	return errors.Join(err, lock.Close(), p.firewall().Close(context.Background()))
 }
 
 // plugIn joins the machine's network namespace to the bridge.

@@ -6,20 +6,17 @@ import (
 	"strings"
 
 	"github.com/miekg/dns"
+
+	"skiff/internal/ranges"
+	"skiff/provision/provider"
 )
 
-// A machine cannot reach a resolver on the host's loopback. The later files are
-// where such resolvers list the servers that they ask in turn.
-var resolvConfs = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf"}
+const hostResolvConf = "/etc/resolv.conf"
 
-func resolvers() []netip.Addr {
-	servers, _ := readResolvers(resolvConfs)
-	return servers
-}
-
-// readResolvers uses the first file that names a server which a machine can reach.
-func readResolvers(paths []string) (servers []netip.Addr, search []string) {
-	for _, path := range paths {
+// resolvers are the servers that the host asks, itself or through a resolver on its
+// loopback. A cluster's ranges must not hide them.
+func resolvers() (servers []netip.Addr) {
+	for _, path := range []string{hostResolvConf, "/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf"} {
 		config, err := dns.ClientConfigFromFile(path)
 		if err != nil {
 			continue
@@ -29,21 +26,19 @@ func readResolvers(paths []string) (servers []netip.Addr, search []string) {
 				servers = append(servers, address)
 			}
 		}
-		if len(servers) > 0 {
-			return servers, config.Search
-		}
 	}
-	return nil, nil
+	return servers
 }
 
-func resolvConf(paths []string) []byte {
-	var text []byte
-	servers, search := readResolvers(paths)
-	for _, server := range servers {
-		text = fmt.Appendf(text, "nameserver %s\n", server)
+// resolvConf is a machine's own. Its agent takes the queries to its loopback, and
+// asks whichever servers the host has at the time.
+func resolvConf(cluster provider.Cluster) []byte {
+	text := []byte("nameserver 127.0.0.53\n")
+	if !cluster.PodRange.Of(ranges.IPv4).IsValid() {
+		text = []byte("nameserver ::1\n")
 	}
-	if len(search) > 0 {
-		text = fmt.Appendf(text, "search %s\n", strings.Join(search, " "))
+	if config, err := dns.ClientConfigFromFile(hostResolvConf); err == nil && len(config.Search) > 0 {
+		text = fmt.Appendf(text, "search %s\n", strings.Join(config.Search, " "))
 	}
 	return text
 }

@@ -127,7 +127,16 @@ func (p *Provider) boot(cluster provider.Cluster, machine provider.Machine, file
 	// What this process inherited, such as a pipe that its caller waits on, must not live on.
 	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 
-	resolvers, binds := resolvConf(resolvConfs), map[string]string{
+	host, err := enclosure.OpenHost()
+	defer func() {
+		for _, file := range host {
+			_ = file.Close()
+		}
+	}()
+	if err != nil {
+		return nil, nil, 0, err
+	}
+	resolvers, binds := resolvConf(cluster), map[string]string{
 		"/var/lib":        p.onDisk(machine, "/var/lib"),
 		"/var/log":        p.onDisk(machine, "/var/log"),
 		runDir + "/skiff": self,
@@ -142,7 +151,7 @@ func (p *Provider) boot(cluster provider.Cluster, machine provider.Machine, file
 		}
 		first = inside.Shell("umask 022; . "+runDir+"/init", daemons...)
 		first.Dir, first.Env, first.Stdout, first.Stderr = "/", environment(cluster.NodeRange), log, log
-		first.SysProcAttr.Setsid = true
+		first.SysProcAttr.Setsid, first.ExtraFiles = true, host
 		if goAhead, err = first.StdinPipe(); err != nil {
 			return err
 		}
@@ -168,7 +177,7 @@ func environment(nodeRange netip.Prefix) []string {
 
 // Await implements provider.Provider. It first does what no daemon waits for, while they start.
 func (p *Provider) Await(ctx context.Context, cluster provider.Cluster, machines []provider.Machine) error {
-	if err := p.openUp(cluster.NodeRange); err != nil {
+	if err := p.firewall().Open(ctx); err != nil {
 		return err
 	}
 	for _, machine := range machines {

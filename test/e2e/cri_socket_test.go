@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -57,7 +58,7 @@ func TestTheBuiltInRuntimeOnACRISocket(t *testing.T) {
 	forwarded := answered(os.ReadFile(forwarding))(t)
 	t.Cleanup(func() {
 		_, err := harness.Run(exec.Command(harness.Program("skiff"), "agent", "--stop-pods", "--data-dir", dir+"/data"))
-		harness.Check(t, errors.Join(err, network.Remove(), os.WriteFile(forwarding, forwarded, 0)))
+		harness.Check(t, errors.Join(err, network.Remove(context.Background()), os.WriteFile(forwarding, forwarded, 0)))
 	})
 	server := serveRuntime(t, dir)
 	conn := answered(grpc.NewClient("unix:///run/skiff/cri.sock", grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true))))(t)

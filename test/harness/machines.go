@@ -85,6 +85,9 @@ func NewNetwork(t testing.TB) *Network {
 // HostAddress is where machines reach servers that the test runs.
 func (n *Network) HostAddress() netip.Addr { return n.host.Addr() }
 
+// Link is the throwaway host's link to the machines.
+func (n *Network) Link() string { return n.bridge.Attrs().Name }
+
 // Boot returns the machines once all their services have started.
 func (n *Network) Boot(root Root, names ...string) (machines []*Machine) {
 	n.t.Helper()
@@ -236,6 +239,12 @@ func (m *Machine) PowerOff() {
 func (m *Machine) Path(path string) string {
 	pid, _ := m.current()
 	return fmt.Sprintf("/proc/%d/root%s", pid, path)
+}
+
+// InNetwork calls work on a thread whose new sockets are the machine's.
+func (m *Machine) InNetwork(work func() error) error {
+	pid, _ := m.current()
+	return InNetworkOf(pid, work)
 }
 
 // WriteFile also makes the folders above the file.

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -8,6 +9,10 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/vishvananda/netns"
+
+	"skiff/internal/enclosure"
 )
 
 // Processes returns the command line of each live process on the throwaway host.
@@ -21,6 +26,20 @@ func Processes() map[int]string {
 		}
 	}
 	return processes
+}
+
+// InNetworkOf calls work on a thread in the network of a process.
+func InNetworkOf(pid int, work func() error) error {
+	return enclosure.OnSpareThread(func() error {
+		network, err := netns.GetFromPid(pid)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(netns.Set(network), network.Close()); err != nil {
+			return err
+		}
+		return work()
+	})
 }
 
 // NodeProcesses returns those that run in a node's own mount namespace: its init,

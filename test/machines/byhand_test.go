@@ -197,7 +197,7 @@ func TestDoctorFindsWhatIsInTheWay(t *testing.T) {
 	fails(t, m, "skiff install master --runtime /opt/youki", "missing: /opt/youki")
 	same(t, "the refused machine", before, purgedState(m))
 
-	contains(t, m.Run("iptables -P INPUT DROP; skiff doctor; iptables -P INPUT ACCEPT"), "! firewall", "6443/tcp")
+	contains(t, m.Run("iptables -P INPUT DROP; skiff doctor --firewall leave; iptables -P INPUT ACCEPT"), "! firewall", "6443/tcp")
 	fails(t, m, "systemd-run --quiet --unit k3s sleep 1000; skiff doctor", "another Kubernetes runs here, as k3s.service")
 	fails(t, m, "mkdir /var/lib/skiff; mount -t tmpfs -o ro tmpfs /var/lib/skiff; skiff doctor", "✗ disk: /var/lib/skiff is read-only")
 }

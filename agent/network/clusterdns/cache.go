@@ -2,7 +2,6 @@ package clusterdns
 
 import (
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,16 +13,10 @@ const (
 	mostKept    = 2048
 )
 
-// cache keeps forwarded answers. Its zero value is empty.
+// cache keeps forwarded answers, by all that they depend on. Its zero value is empty.
 type cache struct {
 	mu      sync.Mutex
-	replies map[cacheKey]cached
-}
-
-// cacheKey has all of a query that its answer depends on.
-type cacheKey struct {
-	question                    dns.Question
-	extended, signed, unchecked bool
+	replies map[string]cached
 }
 
 type cached struct {
@@ -31,35 +24,32 @@ type cached struct {
 	expires time.Time
 }
 
-// answer returns a kept reply to the query, or else calls fetch.
-func (c *cache) answer(query *dns.Msg, now time.Time, fetch func() *dns.Msg) *dns.Msg {
-	options := query.IsEdns0()
-	key := cacheKey{query.Question[0], options != nil, options != nil && options.Do(), query.CheckingDisabled}
-	key.question.Name = strings.ToLower(key.question.Name)
+// get returns a copy with what is left of its time, or nil.
+func (c *cache) get(key string, now time.Time) *dns.Msg {
 	c.mu.Lock()
 	kept := c.replies[key]
 	c.mu.Unlock()
-	if left := kept.expires.Sub(now) / time.Second; left > 0 {
-		reply := kept.reply.Copy()
-		reply.Id, reply.Question = query.Id, query.Question
-		for _, record := range records(reply) {
-			record.Header().Ttl = uint32(left)
-		}
-		return reply
+	left := kept.expires.Sub(now) / time.Second
+	if left <= 0 {
+		return nil
 	}
-	reply := fetch()
-	// Options, such as a cookie or a client subnet, make an answer one client's own.
-	if seconds := lifetime(reply); seconds > 0 && (options == nil || len(options.Option) == 0) {
-		c.keep(key, cached{reply.Copy(), now.Add(time.Duration(seconds) * time.Second)})
+	reply := kept.reply.Copy()
+	for _, record := range records(reply) {
+		record.Header().Ttl = uint32(left)
 	}
 	return reply
 }
 
-func (c *cache) keep(key cacheKey, entry cached) {
+// put takes a reply that nobody changes afterwards.
+func (c *cache) put(key string, reply *dns.Msg, now time.Time) {
+	seconds := lifetime(reply)
+	if seconds == 0 {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.replies == nil {
-		c.replies = map[cacheKey]cached{}
+		c.replies = map[string]cached{}
 	}
 	for victim := range c.replies { // in random order
 		if len(c.replies) < mostKept {
@@ -67,7 +57,7 @@ func (c *cache) keep(key cacheKey, entry cached) {
 		}
 		delete(c.replies, victim)
 	}
-	c.replies[key] = entry
+	c.replies[key] = cached{reply, now.Add(time.Duration(seconds) * time.Second)}
 }
 
 // lifetime is how many seconds a reply may be kept. Its size bounds the cache's.

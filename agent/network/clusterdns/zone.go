@@ -2,7 +2,9 @@ package clusterdns
 
 import (
 	"cmp"
+	"encoding/hex"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -11,10 +13,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"skiff/agent/network/catalog"
+	"skiff/internal/ranges"
 )
 
 const (
-	zone = Domain + "."
+	zone       = Domain + "."
+	nameServer = "ns.dns." + zone
 	// ttl is short because asking the node again costs next to nothing.
 	ttl = 5
 	// specification is the version of the Kubernetes DNS specification followed.
@@ -30,14 +34,14 @@ type node struct {
 }
 
 // answer replies to a query, or returns nil if the name is not the cluster's.
-func answer(services *catalog.Catalog, query *dns.Msg) *dns.Msg {
+func answer(services *catalog.Catalog, own catalog.Key, query *dns.Msg) *dns.Msg {
 	question := query.Question[0]
 	found, name := node{name: question.Name}, strings.ToLower(question.Name)
 	if dns.IsSubDomain(zone, name) {
 		labels := dns.SplitDomainName(name)
 		labels = labels[:len(labels)-dns.CountLabel(zone)]
 		slices.Reverse(labels)
-		found.lookUp(services, labels)
+		found.lookUp(services, own, labels)
 	} else if found.lookUpReverse(services, name); len(found.records) == 0 {
 		return nil
 	}
@@ -63,10 +67,16 @@ func answer(services *catalog.Catalog, query *dns.Msg) *dns.Msg {
 }
 
 // lookUp takes the labels below the zone, outermost first.
-func (n *node) lookUp(services *catalog.Catalog, labels []string) {
+func (n *node) lookUp(services *catalog.Catalog, own catalog.Key, labels []string) {
 	switch {
 	case len(labels) == 0:
-		n.records = []dns.RR{authority()}
+		n.records = []dns.RR{authority(), &dns.NS{Hdr: header(n.name, dns.TypeNS), Ns: nameServer}}
+	case labels[0] == "dns" && len(labels) == 1:
+		n.exists = true
+	case strings.EqualFold(n.name, nameServer):
+		for _, address := range services.Get(own).ClusterIPs() {
+			n.records = append(n.records, addressRecord(n.name, address))
+		}
 	case len(labels) == 1 && labels[0] == "dns-version":
 		n.records = []dns.RR{&dns.TXT{Hdr: header(n.name, dns.TypeTXT), Txt: []string{specification}}}
 	case labels[0] != "svc" && labels[0] != "pod":
@@ -77,7 +87,7 @@ func (n *node) lookUp(services *catalog.Catalog, labels []string) {
 			n.lookUpService(entry, labels[3:])
 		}
 	case len(labels) == 3:
-		if address, ok := catalog.ParseAddress(strings.ReplaceAll(labels[2], "-", ".")); ok {
+		if address := undashed(labels[2]); address.IsValid() {
 			n.records = []dns.RR{addressRecord(n.name, address)}
 		}
 	}
@@ -101,8 +111,9 @@ func (n *node) lookUpService(entry catalog.Entry, labels []string) {
 			n.addPort(entry, port)
 		}
 	case len(labels) == 1:
+		address := undashed(labels[0])
 		n.addEndpoints(entry, func(endpoint catalog.Endpoint) bool {
-			return labels[0] == endpoint.Hostname || labels[0] == dashed(endpoint.Address)
+			return labels[0] == endpoint.Hostname || address == endpoint.Address
 		})
 		n.exists = slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool { return labels[0] == protocolLabel(port) })
 	case len(labels) == 2:
@@ -141,11 +152,8 @@ func (n *node) addPort(entry catalog.Entry, port corev1.ServicePort) {
 }
 
 func (n *node) lookUpReverse(services *catalog.Catalog, name string) {
-	reversed, isReverse := strings.CutSuffix(name, ".in-addr.arpa.")
-	octets := strings.Split(reversed, ".")
-	slices.Reverse(octets)
-	address, ok := catalog.ParseAddress(strings.Join(octets, "."))
-	if !isReverse || !ok {
+	address := unreversed(name)
+	if !address.IsValid() {
 		return
 	}
 	add := func(target string) {
@@ -179,7 +187,40 @@ func protocolLabel(port corev1.ServicePort) string {
 	return "_" + strings.ToLower(string(port.Protocol))
 }
 
-func dashed(address netip.Addr) string { return strings.ReplaceAll(address.String(), ".", "-") }
+// dashed spells an address as a label, which may neither start nor end with a dash.
+func dashed(address netip.Addr) string {
+	label := strings.NewReplacer(".", "-", ":", "-").Replace(address.String())
+	if strings.HasSuffix(label, "-") {
+		label += "0"
+	}
+	if strings.HasPrefix(label, "-") {
+		label = "0" + label
+	}
+	return label
+}
+
+// undashed takes every spelling of an address. It returns an invalid one for other labels.
+func undashed(label string) netip.Addr {
+	return ranges.AddressesIn(strings.ReplaceAll(label, "-", "."), strings.ReplaceAll(label, "-", ":"))[0]
+}
+
+// unreversed returns the address whose PTR record has this name, or an invalid one.
+func unreversed(name string) netip.Addr {
+	if !strings.HasSuffix(name, ".arpa.") {
+		return netip.Addr{}
+	}
+	labels := dns.SplitDomainName(name)
+	slices.Reverse(labels)
+	digits := labels[min(2, len(labels)):]
+	address, _ := netip.ParseAddr(strings.Join(digits, "."))
+	if octets, err := hex.DecodeString(strings.Join(digits, "")); err == nil && len(octets) == net.IPv6len {
+		address, _ = netip.AddrFromSlice(octets)
+	}
+	if canonical, _ := dns.ReverseAddr(address.String()); canonical != name {
+		return netip.Addr{}
+	}
+	return address
+}
 
 func header(name string, kind uint16) dns.RR_Header {
 	return dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: ttl}
@@ -194,7 +235,7 @@ func addressRecord(name string, address netip.Addr) dns.RR {
 
 func authority() dns.RR {
 	return &dns.SOA{
-		Hdr: header(zone, dns.TypeSOA), Ns: "ns.dns." + zone, Mbox: "hostmaster." + zone,
+		Hdr: header(zone, dns.TypeSOA), Ns: nameServer, Mbox: "hostmaster." + zone,
 		Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: ttl,
 	}
 }

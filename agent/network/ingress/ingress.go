@@ -39,6 +39,8 @@ type Config struct {
 	Dir string
 	// Node returns this node's Node, or nil.
 	Node func() *corev1.Node
+	// OnServing is called when the answer of Serving changes.
+	OnServing func()
 }
 
 // Server is the node's Ingress controller.
@@ -72,6 +74,12 @@ func (s *Server) Wake() {
 	}
 }
 
+// Serving reports whether the ports are open.
+func (s *Server) Serving() bool {
+	now := s.current.Load()
+	return now != nil && len(now.ingresses) > 0
+}
+
 // Run serves until ctx ends.
 func (s *Server) Run(ctx context.Context) {
 	var parts sync.WaitGroup
@@ -93,9 +101,11 @@ func (s *Server) Run(ctx context.Context) {
 		s.certificates.hold(ctx, now.table)
 		if len(ingresses) > 0 && closePorts == nil {
 			closePorts = s.openPorts(ctx, &parts)
+			s.OnServing()
 		} else if len(ingresses) == 0 && closePorts != nil {
 			closePorts()
 			closePorts = nil
+			s.OnServing()
 		}
 	}
 }

@@ -29,8 +29,9 @@ const (
 )
 
 // PolicyChain sees all that pods send, and all that is forwarded to them. It is
-// empty unless the surroundings fill it.
-var PolicyChain = iptables.Chain{Table: "filter", Name: Prefix + "POLICY"}
+// empty unless the surroundings fill it. In the filter table, any ACCEPT that Docker
+// or a firewall put before it would let packets by.
+var PolicyChain = iptables.Chain{Table: "mangle", Name: Prefix + "POLICY"}
 
 // The nat table may not drop a packet, so it leaves its verdict in two bits of
 // the packet's mark: the two that Kubernetes has always reserved.
@@ -105,10 +106,14 @@ func (p *Proxy) frame(around Surroundings, hostPorts []route) iptables.Rules {
 		onNode[0], onNode[1] = onNode[1], onNode[0]
 	}
 	entry := "-j " + all.add("nat", "ENTRY", "-j "+Prefix+byAddress, "-m addrtype --dst-type LOCAL -j "+all.add("nat", "NODE", onNode...))
-	all.add("nat", "PREROUTING", entry)
-	all.add("nat", "OUTPUT", entry)
+	arriving := append(p.node.DNS.relayed(p.node.DNS.Relay.Addr().String()), entry)
+	all.add("nat", "PREROUTING", arriving...)
+	if p.node.DNS.ForLoopback {
+		arriving = append(p.node.DNS.relayed(loopback[p.node.family()]), arriving...)
+	}
+	all.add("nat", "OUTPUT", arriving...)
 	p.masquerade(all, localPods, around.PeerRanges)
-	p.filter(all, around.Peers)
+	p.filter(all, around)
 	maps.Copy(all, around.Policies)
 	return iptables.Rules(all)
 }
@@ -149,7 +154,7 @@ func (p *Proxy) masquerade(all chains, localPods []netip.Addr, peerRanges []neti
 	all.add("nat", "POSTROUTING", rules...)
 }
 
-func (p *Proxy) filter(all chains, peers []netip.Prefix) {
+func (p *Proxy) filter(all chains, around Surroundings) {
 	refuse := "-j " + all.add("filter", "REFUSE",
 		// A stray packet of a live connection must not reset it.
 		"-m conntrack --ctstate INVALID -j DROP",
@@ -159,20 +164,13 @@ func (p *Proxy) filter(all chains, peers []netip.Prefix) {
 	// Here a translated packet still shows the link that it was first routed to.
 	output := append(slices.Clone(verdicts), "-o "+SinkLink+" -m conntrack ! --ctstate DNAT "+refuse)
 	input, forward := slices.Clone(verdicts), append(slices.Clone(verdicts), "-o "+SinkLink+" "+refuse)
-	if dns := p.node.DNS; dns.IsValid() {
-		// While the agent restarts, a resolver that hears nothing asks again; one that is refused gives up.
-		icmp := map[ranges.Family]string{ranges.IPv4: "icmp", ranges.IPv6: "ipv6-icmp"}[p.node.family()]
-		output = append(output, fmt.Sprintf("-p %s -m conntrack --ctproto udp --ctreplsrc %s --ctreplsrcport %d -j DROP", icmp, dns.Addr(), dns.Port()))
-		client := fromPod
-		if p.node.Delegated {
-			client = "-m conntrack --ctstate DNAT"
-		}
-		for _, protocol := range []string{"udp", "tcp"} {
-			input = append(input, fmt.Sprintf("-d %s -p %s --dport %d %s -j ACCEPT", dns.Addr(), protocol, dns.Port(), client))
-		}
+	client := fromPod
+	if p.node.Delegated {
+		client = "-m conntrack --ctstate DNAT"
 	}
+	output, input = append(output, p.node.DNS.hushed(p.node.family())...), append(input, p.node.DNS.arriving(client+" -j ACCEPT")...)
 	if !p.node.Delegated {
-		podInput, podForward := p.filterPods(all, peers)
+		podInput, podForward := p.filterPods(all, around)
 		input, forward = append(input, podInput...), append(forward, podForward...)
 	}
 	all.add("filter", "OUTPUT", output...)
@@ -183,9 +181,9 @@ func (p *Proxy) filter(all chains, peers []netip.Prefix) {
 }
 
 // filterPods is for pods that the agent connects itself.
-func (p *Proxy) filterPods(all chains, peers []netip.Prefix) (input, forward []string) {
+func (p *Proxy) filterPods(all chains, around Surroundings) (input, forward []string) {
 	var fromPeers, toPeers []string
-	for _, peer := range Merge(slices.Clone(peers)) {
+	for _, peer := range Merge(slices.Clone(around.Peers)) {
 		fromPeers = append(fromPeers, "-s "+peer.String()+" -j ACCEPT")
 		// Masqueraded, a pod's packet would pass for its node's at a peer's overlay.
 		toPeers = append(toPeers, "-d "+peer.String()+" -j DROP")
@@ -194,20 +192,26 @@ func (p *Proxy) filterPods(all chains, peers []netip.Prefix) (input, forward []s
 		// A pod may send only from its own address. IPv4 has a setting of the link for that.
 		all.add("raw", "PREROUTING", fromPod+" -m rpfilter --invert -j DROP")
 	}
+	// What is about to be refused is not dropped first.
+	refused := hasMark(markRefuse) + " -j RETURN"
+	all.add("mangle", "INPUT", slices.Concat([]string{"! " + fromPod + " -j RETURN", refused}, p.node.DNS.arriving("-j RETURN"), []string{"-j " + PolicyChain.Name})...)
+	all.add("mangle", "FORWARD", refused, "-j "+PolicyChain.Name)
+	fromCluster := []string{"-m conntrack --ctstate ESTABLISHED,RELATED,DNAT -j ACCEPT"}
+	for _, senders := range Merge(slices.Concat(around.Peers, around.PeerRanges)) {
+		fromCluster = append(fromCluster, "-s "+senders.String()+" -j ACCEPT")
+	}
 	overlay := fmt.Sprintf("-p udp --dport %d ", OverlayPort)
 	input = []string{
 		// The link of a pod with a host port carries loopback addresses: for answers only.
 		fromPod + " -d " + loopback[p.node.family()] + " -m conntrack ! --ctstate ESTABLISHED,RELATED -j DROP",
-		fromPod + " -j " + PolicyChain.Name,
 		overlay + "-j " + all.add("filter", "PEERS", append(fromPeers, "-j DROP")...),
 	}
 	return input, []string{
 		// Such a packet is not translated back, and its receiver would reset the connection.
 		fromPod + " -m conntrack --ctstate INVALID -j DROP",
-		"-j " + PolicyChain.Name,
 		fromPod + " " + overlay + "-j " + all.add("filter", "TO-PEERS", toPeers...),
-		// These matter where the policy is DROP, as Docker leaves it.
+		// These matter where the policy is DROP, as Docker leaves it. Strangers are left to it.
 		fromPod + " -j ACCEPT",
-		toPod + " -j ACCEPT",
+		toPod + " -j " + all.add("filter", "TO-PODS", fromCluster...),
 	}
 }

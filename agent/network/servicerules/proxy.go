@@ -23,8 +23,7 @@ type Node struct {
 	// Address is invalid if the machine has none of the family.
 	Address  netip.Addr
 	PodRange netip.Prefix
-	// DNS is where the agent answers queries.
-	DNS netip.AddrPort
+	DNS      DNS
 	// Delegated says that a CNI plugin connects the pods, whose addresses may then be any.
 	Delegated bool
 }

@@ -18,7 +18,7 @@ import (
 	"skiff/internal/ranges"
 )
 
-var testNode = Node{Name: "here", Zone: "near", PodRange: netip.MustParsePrefix("10.244.0.0/24"), DNS: netip.MustParseAddrPort("10.244.0.1:10053")}
+var testNode = Node{Name: "here", Zone: "near", PodRange: netip.MustParsePrefix("10.244.0.0/24"), DNS: DNS{Cluster: netip.MustParseAddrPort("10.244.0.1:10053")}}
 
 func testEntry(key catalog.Key, clusterIP string, endpoints ...discoveryv1.Endpoint) catalog.Entry {
 	return catalog.Entry{

@@ -73,8 +73,8 @@ func planService(entry catalog.Entry, node Node) *service {
 			planner.everywhere = entry.Backends(port, entry.Preferred(port, node.Name, node.Zone))
 			planner.here = entry.Backends(port, func(endpoint catalog.Endpoint) bool { return endpoint.Node == node.Name })
 			isDNS := entry.Service.Namespace == DNSService.Namespace && entry.Service.Name == DNSService.Name && port.Port == 53
-			if isDNS && len(planner.everywhere) == 0 && node.DNS.IsValid() {
-				planner.everywhere, planner.here = []netip.AddrPort{node.DNS}, []netip.AddrPort{node.DNS}
+			if isDNS && len(planner.everywhere) == 0 && node.DNS.Cluster.IsValid() {
+				planner.everywhere, planner.here = []netip.AddrPort{node.DNS.Cluster}, []netip.AddrPort{node.DNS.Cluster}
 			}
 			planner.plan()
 		}

@@ -22,7 +22,8 @@ func udp(number int32) port { return port{corev1.ProtocolUDP, number} }
 func reserved(apiPort uint16) map[port]string {
 	return map[port]string{
 		tcp(22): "ssh", udp(68): "DHCP", tcp(2379): "etcd", tcp(2380): "etcd", udp(8473): "the pods' overlay",
-		tcp(10053): "cluster DNS", udp(10053): "cluster DNS", tcp(10250): "the node API", tcp(int32(apiPort)): "the API server",
+		tcp(10053): "cluster DNS", udp(10053): "cluster DNS", tcp(10054): "cluster DNS", udp(10054): "cluster DNS",
+		tcp(10250): "the node API", tcp(int32(apiPort)): "the API server",
 	}
 }
 
