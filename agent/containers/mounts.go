@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/moby/sys/mountinfo"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skiff/agent/images"
@@ -79,7 +81,11 @@ func (r *Runtime) bindMount(spec *specs.Spec, c *container, box *sandbox, index 
 	if err != nil {
 		return specs.Mount{}, err
 	}
-	options := append([]string{"rbind"}, wanted.MountOptions...)
+	kept, err := restrictionsOf(source)
+	if err != nil {
+		return specs.Mount{}, err
+	}
+	options := slices.Concat([]string{"rbind"}, kept, wanted.MountOptions)
 	switch wanted.Propagation {
 	case runtimeapi.MountPropagation_PROPAGATION_BIDIRECTIONAL:
 		options, spec.Linux.RootfsPropagation = append(options, "rshared"), "rshared"
@@ -97,6 +103,20 @@ func (r *Runtime) bindMount(spec *specs.Spec, c *container, box *sandbox, index 
 		options = append(options, "rro")
 	}
 	return specs.Mount{Type: "bind", Source: source, Destination: filepath.Join("/", wanted.ContainerPath), Options: options}, err
+}
+
+// restrictionsOf lists those of the mount that holds path. crun lifts any that it is not told of.
+func restrictionsOf(path string) (options []string, err error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return nil, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	for option, flag := range map[string]int64{"ro": unix.ST_RDONLY, "nosuid": unix.ST_NOSUID, "nodev": unix.ST_NODEV, "noexec": unix.ST_NOEXEC} {
+		if stat.Flags&flag != 0 {
+			options = append(options, option)
+		}
+	}
+	return options, nil
 }
 
 func (r *Runtime) mountSource(c *container, box *sandbox, index int, wanted *runtimeapi.Mount) (string, error) {

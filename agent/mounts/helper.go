@@ -31,7 +31,8 @@ func Need(program, debianPackage string) error {
 // code but 0 is an error. When ctx ends, the program is killed with its children.
 func (h Helpers) Run(ctx context.Context, program string, args ...string) (output string, code int, err error) {
 	// The shell only holds the program back until it is sheltered. It reads none of the arguments.
-	command := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `read -r _ && unset NOTIFY_SOCKET && exec "$@"`, "sh", program}, args...)...)
+	// Without SIGPIPE, the program finishes even if the agent dies.
+	command := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `read -r _ && unset NOTIFY_SOCKET && trap '' PIPE && exec "$@"`, "sh", program}, args...)...)
 	var printed bytes.Buffer
 	command.Dir, command.Stdout, command.Stderr, command.WaitDelay = "/", &printed, &printed, time.Second
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

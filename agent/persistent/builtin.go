@@ -90,10 +90,15 @@ func (p Pod) bind(ctx context.Context, dir, target string, options []string) err
 	if err := unix.Mount(dir, target, "", unix.MS_BIND, ""); err != nil {
 		return fmt.Errorf("bind mount %s: %w", dir, err)
 	}
+	return p.setFlags(ctx, target, options)
+}
+
+// setFlags applies options that belong to one mount, and not to its file system.
+func (p Pod) setFlags(ctx context.Context, target string, options []string) error {
 	if len(options) == 0 {
 		return nil
 	}
-	_, _, err := p.Helpers.Run(ctx, "mount", "--no-mtab", "--options", strings.Join(append([]string{"remount", "bind"}, options...), ","), "--target", target)
+	_, _, err := p.Helpers.Run(ctx, "mount", "--internal-only", "--no-mtab", "--options", strings.Join(append([]string{"remount", "bind"}, options...), ","), "--target", target)
 	return err
 }
 
@@ -107,8 +112,7 @@ func (p Pod) deviceOf(s source) blockdev.Device {
 // mountDevice mounts for writing even for a pod that only reads, since the next may write.
 func (p Pod) mountDevice(ctx context.Context, e entry, s source) error {
 	disk, options := p.deviceOf(s), s.options()
-	neverWritten := slices.Equal(s.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}) ||
-		slices.Contains(strings.Split(strings.Join(options, ","), ","), "ro")
+	neverWritten := slices.Equal(s.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}) || s.hasOption("ro")
 	writable, err := disk.Prepare(ctx, !e.ReadOnly && !neverWritten)
 	if err == nil {
 		if neverWritten || !writable {

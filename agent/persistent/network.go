@@ -3,7 +3,6 @@ package persistent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -80,9 +79,10 @@ func (p Pod) mountGlusterFS(ctx context.Context, e entry, s source) error {
 	}
 	if err = p.mountRemote(ctx, e, servers[0]+":"+from.Path, append(options, defaults...)); err != nil {
 		text, _ := os.ReadFile(log) // the helper itself says only to look there
-		err = errors.Join(err, errors.New(mounts.LastLines(string(text))))
+		return fmt.Errorf("%w; its log ends: %s", err, mounts.LastLines(string(text)))
 	}
-	return err
+	// The helper takes these without a word, and drops them.
+	return p.setFlags(ctx, e.Path, slices.DeleteFunc([]string{"noexec", "nosuid", "nodev", "noatime", "nodiratime"}, func(flag string) bool { return !s.hasOption(flag) }))
 }
 
 // glusterServers lists the addresses of an Endpoints object, in a new order each time.

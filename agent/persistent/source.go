@@ -121,6 +121,11 @@ func (s source) options() []string {
 	return slices.Clone(s.Spec.MountOptions)
 }
 
+// hasOption allows for several options in one item of the list.
+func (s source) hasOption(name string) bool {
+	return slices.Contains(strings.Split(strings.Join(s.options(), ","), ","), name)
+}
+
 func (s source) fsGroup() *int64 {
 	return ptr.Deref(s.pod.Spec.SecurityContext, corev1.PodSecurityContext{}).FSGroup
 }
@@ -148,9 +153,11 @@ func (m *Manager) plan(ctx context.Context, id useID, s source) (e entry, err er
 			return e, failedStep{"NodeAffinity check", err}
 		}
 	}
-	switch from := &s.Spec; {
-	case from.CSI != nil:
+	if s.Spec.CSI != nil {
 		return m.planDriven(ctx, e, s)
+	}
+	e.ReadOnly = e.ReadOnly || s.hasOption("ro")
+	switch from := &s.Spec; {
 	case from.Local != nil:
 		return m.planLocal(e, s)
 	case from.HostPath != nil:

@@ -154,7 +154,7 @@ func (m *Manager) Run() {
 
 // awaitWorkers gives up on one that is stuck in the kernel, as on a hung mount.
 func (m *Manager) awaitWorkers() {
-	const patience = 5 * time.Second
+	const patience = 2 * time.Second
 	ended := make(chan struct{})
 	go func() {
 		m.running.Wait()
