@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, runtimes, vagrant]
+  build-tags: [e2e, guest, runtimes, vagrant]
   timeout: 25m
 linters:
   default: standard

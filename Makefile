@@ -45,7 +45,7 @@ demo: packages build hello
 	@SUDO=$(SUDO) examples/demo
 
 test: build hello
-	@scripts/install-packages crun conmon iptables iproute2 busybox-static mmdebstrap ca-certificates
+	@scripts/install-packages crun conmon iptables iproute2 busybox-static mmdebstrap ca-certificates e2fsprogs xfsprogs glusterfs-server
 	$(SUDO) scripts/build-machine-root $(MACHINES)
 	go test $(AS_ROOT) -tags e2e -timeout 20m ./...
 
@@ -54,10 +54,10 @@ test-vagrant: build hello
 	$(SUDO) scripts/build-vagrant-box $(MACHINES)
 	go test $(AS_ROOT) -tags e2e,vagrant -v -timeout 60m ./test/machines -run TestVagrant
 
-test-guest: ARGS ?= -test.run TestPod
+test-guest: ARGS ?= -test.run 'TestPod|TestNFS'
 test-guest: build hello
 	@scripts/install-packages mmdebstrap qemu-system-x86
-	go test -c -tags e2e -o bin/e2e.test ./test/e2e
+	go test -c -tags e2e,guest -o bin/e2e.test ./test/e2e
 	$(SUDO) scripts/test-in-guest -test.v -test.parallel 1 $(ARGS)
 
 test-containerd: build hello
@@ -69,7 +69,7 @@ test-containerd: build hello
 ROOTS := /var/tmp/skiff-service-roots
 test-services: build hello $(ROOTS)/nginx.tar $(ROOTS)/redis-server.tar $(ROOTS)/postgresql.tar
 	@scripts/install-packages crun conmon iptables iproute2 busybox-static docker-registry
-	go test $(AS_ROOT) -tags e2e,runtimes ./test/e2e -run TestRealServices -args -roots $(ROOTS)
+	go test $(AS_ROOT) -tags e2e,runtimes ./test/e2e -run 'TestRealServices|TestPostgreSQL' -args -roots $(ROOTS)
 
 # A Debian system with one package.
 $(ROOTS)/%.tar:

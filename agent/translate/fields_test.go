@@ -25,7 +25,7 @@ const (
 )
 
 const containerFields = `name image command args workingDir ports envFrom env resources resizePolicy restartPolicy restartPolicyRules
-	volumeMounts !volumeDevices livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy
+	volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath terminationMessagePolicy
 	imagePullPolicy securityContext stdin stdinOnce tty`
 
 var specFields = map[string]string{
@@ -36,7 +36,7 @@ var specFields = map[string]string{
 		^topologySpreadConstraints setHostnameAsFQDN os hostUsers ^schedulingGates !resourceClaims resources hostnameOverride
 		-schedulingGroup -evictionResponders`,
 	"PodSecurityContext": `?seLinuxOptions ?windowsOptions runAsUser runAsGroup runAsNonRoot supplementalGroups supplementalGroupsPolicy
-		fsGroup sysctls ~fsGroupChangePolicy seccompProfile appArmorProfile ~seLinuxChangePolicy`,
+		fsGroup sysctls fsGroupChangePolicy seccompProfile appArmorProfile ~seLinuxChangePolicy`,
 	"Sysctl": "name value", "HostAlias": "ip hostnames", "PodDNSConfig": "nameservers searches options", "PodDNSConfigOption": "name value",
 	"PodReadinessGate": "conditionType", "PodOS": "name", "LocalObjectReference": "name",
 
@@ -60,9 +60,12 @@ var specFields = map[string]string{
 	"Lifecycle": "postStart preStop stopSignal", "LifecycleHandler": "exec httpGet tcpSocket sleep", "SleepAction": "seconds",
 
 	"Volume": "name",
-	"VolumeSource": `hostPath emptyDir secret configMap downwardAPI projected image !persistentVolumeClaim !ephemeral !csi !nfs !iscsi !fc
-		!flexVolume !gitRepo !gcePersistentDisk !awsElasticBlockStore !glusterfs !rbd !cinder !cephfs !flocker !azureFile !azureDisk
+	"VolumeSource": `hostPath emptyDir secret configMap downwardAPI projected image persistentVolumeClaim ephemeral csi nfs !iscsi !fc
+		!flexVolume !gitRepo !gcePersistentDisk !awsElasticBlockStore glusterfs !rbd !cinder !cephfs !flocker !azureFile !azureDisk
 		!vsphereVolume !quobyte !photonPersistentDisk !portworxVolume !scaleIO !storageos`,
+	"PersistentVolumeClaimVolumeSource": "claimName readOnly", "EphemeralVolumeSource": "^volumeClaimTemplate", "VolumeDevice": "name devicePath",
+	"CSIVolumeSource": "driver readOnly fsType volumeAttributes nodePublishSecretRef",
+	"NFSVolumeSource": "server path readOnly", "GlusterfsVolumeSource": "endpoints path readOnly",
 	"HostPathVolumeSource": "path type", "EmptyDirVolumeSource": "medium sizeLimit mode", "ImageVolumeSource": "reference pullPolicy",
 	"SecretVolumeSource": "secretName items defaultMode optional defaultUser", "ConfigMapVolumeSource": "items defaultMode optional defaultUser",
 	"DownwardAPIVolumeSource": "items defaultMode defaultUser", "ProjectedVolumeSource": "sources defaultMode defaultUser",
@@ -162,7 +165,11 @@ func fill(value reflect.Value, route []int) {
 }
 
 func podTests(t *testing.T) (text []byte) {
-	paths, _ := filepath.Glob("../../test/e2e/pod_*_test.go") // with none, every field is reported
+	var paths []string
+	for _, subject := range []string{"pod", "mount", "csi"} {
+		found, _ := filepath.Glob("../../test/e2e/" + subject + "_*_test.go") // with none, every field is reported
+		paths = append(paths, found...)
+	}
 	for _, path := range paths {
 		source, err := os.ReadFile(path)
 		if err != nil {

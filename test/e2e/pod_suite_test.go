@@ -43,7 +43,7 @@ type podCases map[string]func(podSpace)
 
 var podKubernetesCases = []podCases{
 	podLifeCases, podRestartCases, podProbeCases, podResourceCases, podEnvironmentCases, podSecurityCases,
-	podVolumeCases, podFileCases, podStreamCases, podUpdateCases, podObjectCases,
+	podVolumeCases, podFileCases, podStreamCases, podUpdateCases, podObjectCases, mountCases, csiCases,
 }
 
 // TestPods runs on a new node, or on the cluster that SKIFF_TEST_KUBECONFIG
@@ -106,7 +106,7 @@ func newPodSpace(t *testing.T, config *rest.Config) podSpace {
 		if t.Failed() {
 			t.Logf("events:\n%s", s.events())
 		} else { // or their probes and restarts would slow the cases to come
-			s.check(s.pods().DeleteCollection(context.Background(), *metav1.NewDeleteOptions(1), metav1.ListOptions{}))
+			_ = s.pods().DeleteCollection(context.Background(), *metav1.NewDeleteOptions(1), metav1.ListOptions{}) // the test may have stopped the cluster
 		}
 	})
 	return s
