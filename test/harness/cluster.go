@@ -31,6 +31,9 @@ type Cluster struct {
 	Dir string
 	// Kubeconfig is the path of the user's kubeconfig.
 	Kubeconfig string
+	// Settings are further lines of cluster.yaml, and Environment further variables of each command.
+	Settings    string
+	Environment []string
 	// Config and Client are the administrator's, and are set by Up.
 	Config *rest.Config
 	Client kubernetes.Interface
@@ -65,7 +68,14 @@ func New(t testing.TB) *Cluster {
 // Up starts a new cluster with Image and ImageV2 on its nodes.
 func Up(t testing.TB, nodes int) *Cluster {
 	t.Helper()
+	return UpWith(t, nodes, "")
+}
+
+// UpWith is Up with further lines of cluster.yaml.
+func UpWith(t testing.TB, nodes int, settings string, environment ...string) *Cluster {
+	t.Helper()
 	c := New(t)
+	c.Settings, c.Environment = settings, environment
 	c.Up("--nodes", strconv.Itoa(nodes))
 	c.LoadImages()
 	return c
@@ -85,7 +95,7 @@ func (c *Cluster) Up(flags ...string) {
 
 // UpCommand is skiff up with a node range that no other test's cluster takes.
 func (c *Cluster) UpCommand(flags ...string) *exec.Cmd {
-	return c.Command(append([]string{"up", "-f", c.WriteFile("cluster.yaml", "node-range: "+c.subnet+".0/24\n")}, flags...)...)
+	return c.Command(append([]string{"up", "-f", c.WriteFile("cluster.yaml", "node-range: "+c.subnet+".0/24\n"+c.Settings)}, flags...)...)
 }
 
 // LoadImages loads Image and ImageV2.
@@ -129,6 +139,7 @@ func (c *Cluster) command(program string, args []string) *exec.Cmd {
 	c.t.Cleanup(cancel)
 	command := exec.CommandContext(ctx, program, args...)
 	command.Env = append(os.Environ(), "SKIFF_HOME="+filepath.Join(c.Dir, "home"), "KUBECONFIG="+c.Kubeconfig, "HOME="+c.Dir)
+	command.Env = append(command.Env, c.Environment...)
 	command.WaitDelay = time.Second
 	return command
 }
