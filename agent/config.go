@@ -130,5 +130,7 @@ func (c *Config) complete() (*rest.Config, error) {
 }
 
 func (c *Config) plugins() delegate.Dirs {
-	return delegate.Dirs{Programs: cmp.Or(c.CNIBinDir, cni.UsualDirs.Programs), Config: cmp.Or(c.CNIConfDir, cni.UsualDirs.Config)}
+	// The others are where distributions' packages put the standard plugins.
+	programs := []string{cmp.Or(c.CNIBinDir, cni.UsualDirs.Programs), "/usr/lib/cni", "/usr/libexec/cni"}
+	return delegate.Dirs{Programs: programs, Config: cmp.Or(c.CNIConfDir, cni.UsualDirs.Config)}
 }

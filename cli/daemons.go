@@ -24,6 +24,7 @@ import (
 	"skiff/internal/ranges"
 	"skiff/master"
 	"skiff/provision"
+	"skiff/provision/provider"
 	"skiff/units"
 )
 
@@ -151,10 +152,10 @@ func agentSettings(config *agent.Config) []setting {
 			}},
 		{name: "node-address", usage: "the `ADDRESS` at which other nodes reach this one, or one of each IP family", shown: "the one that reaches the master",
 			set: parsed(&config.NodeAddress, ranges.ParseAddresses)},
-		{name: "network", usage: "the `KIND` of pod network: builtin, or cni to leave it to a plugin", fallback: provision.BuiltInNetwork,
+		{name: "network", usage: "the `KIND` of pod network: builtin, or cni to leave it to a plugin", fallback: provider.BuiltInNetwork,
 			set: func(text string) error {
-				config.UseCNI = text == provision.CNINetwork
-				return provision.CheckNetwork(text)
+				config.UseCNI = text == provider.CNINetwork
+				return provider.CheckNetwork(text)
 			}},
 		{name: "data-dir", usage: "keep images and pods in `DIR`", fallback: agent.DefaultDataDir, set: verbatim(&config.DataDir)},
 		{name: "volumes-dir", usage: "keep the default class's volumes in `DIR`", shown: "local-volumes in data-dir", set: verbatim(&config.VolumesDir)},

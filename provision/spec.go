@@ -25,20 +25,6 @@ const (
 	VagrantProvider = "vagrant"
 )
 
-// The kinds of pod network.
-const (
-	BuiltInNetwork = "builtin"
-	CNINetwork     = "cni"
-)
-
-// CheckNetwork refuses a name that is not one.
-func CheckNetwork(name string) error {
-	if name != BuiltInNetwork && name != CNINetwork {
-		return fmt.Errorf("%q is neither %s nor %s", name, BuiltInNetwork, CNINetwork)
-	}
-	return nil
-}
-
 // mostNodes is far more than any range has room for.
 const mostNodes = 1 << 16
 
@@ -129,8 +115,8 @@ func (s Spec) over(stored Spec) (Spec, error) {
 		return s, err
 	case stored.Provider != "" && s.Provider != stored.Provider:
 		return s, fmt.Errorf("the cluster's provider is %s and cannot change; give the new cluster another name", stored.Provider)
-	case stored.Provider != "" && (s.Network == CNINetwork) != (stored.Network == CNINetwork):
-		return s, fmt.Errorf("the cluster's network is %s and cannot change; give the new cluster another name", cmp.Or(stored.Network, BuiltInNetwork))
+	case stored.Provider != "" && (s.Network == provider.CNINetwork) != (stored.Network == provider.CNINetwork):
+		return s, fmt.Errorf("the cluster's network is %s and cannot change; give the new cluster another name", cmp.Or(stored.Network, provider.BuiltInNetwork))
 	case s.Masters != 1:
 		return s, errOneMaster
 	case s.Nodes > mostNodes:

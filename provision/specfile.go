@@ -65,7 +65,7 @@ func ReadSpec(path string) (Spec, error) {
 		"node-range":    yamlfile.Parsed(&spec.NodeRange, ranges.Parse),
 		"pod-range":     yamlfile.Parsed(&spec.PodRange, ranges.ParsePrefixes),
 		"service-range": yamlfile.Parsed(&spec.ServiceRange, ranges.ParsePrefixes),
-		"network":       yamlfile.Text(func(text string) error { spec.Network = text; return CheckNetwork(text) }),
+		"network":       yamlfile.Text(func(text string) error { spec.Network = text; return provider.CheckNetwork(text) }),
 		"api-host":      yamlfile.Parsed(&extras.APIHost, parseHostName),
 		"add-ons":       yamlfile.Appended(&extras.AddOns, file),
 		"disable":       yamlfile.Appended(&extras.Disable, parseBuiltIn),

@@ -103,7 +103,7 @@ func (p podSide) route(link netlink.Link, address, gateway netip.Addr, from pool
 	outward := &netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateway.AsSlice()}
 	if from.mtu < from.linkMTU() {
 		const longestHeaders = 60
-		outward.AdvMSS = from.mtu - longestHeaders
+		outward.MTU, outward.AdvMSS = from.mtu, from.mtu-longestHeaders
 	}
 	return errors.Join(
 		p.AddrReplace(link, links.Address(ranges.Single(address))),

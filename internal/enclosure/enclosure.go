@@ -168,6 +168,25 @@ func (i *Inside) SetResolvConf(content []byte) error {
 	return nil
 }
 
+// Cover shows a folder of the enclosure's own at target, which is below a top folder such
+// as /etc. Where the host lacks target, it is made in a layer that the host does not see.
+func (i *Inside) Cover(target, own string) error {
+	if _, err := os.Stat(target); err != nil {
+		top := "/" + strings.Split(target, "/")[1]
+		upper, work := "/run/layers"+top+"/upper", "/run/layers"+top+"/work"
+		if err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755)); err != nil {
+			return err
+		}
+		if err := mount("overlay", top, 0, "lowerdir="+top+",upperdir="+upper+",workdir="+work); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(os.MkdirAll(target, 0o755), os.MkdirAll(own, 0o755)); err != nil {
+		return err
+	}
+	return os.NewSyscallError("mount "+target, unix.Mount(own, target, "", unix.MS_BIND, ""))
+}
+
 // Shell returns the enclosure's first process, which runs script with args once
 // /proc is mounted. A shell is a hundredth the size of a Go program, and reaps
 // orphans while it waits.

@@ -13,10 +13,11 @@ import (
 // ErrMoved ends a daemon whose machine has got another address. It is to be started again.
 var ErrMoved = errors.New("this machine's address has changed")
 
-// A daemon's own changes are announced too, so looking is rationed: it takes at
-// most one part in restFactor of the time, however much there is to look at.
+// A daemon's own changes are announced too, so looking is rationed to one part
+// in restFactor of the time, within bounds.
 const (
 	shortestRest = time.Second
+	longestRest  = 5 * time.Second
 	restFactor   = 20
 )
 
@@ -43,7 +44,7 @@ func (n Notices) Follow(ctx context.Context, look func() error) error {
 		case <-time.After(rest):
 		}
 		err := n.await(ctx, func() error {
-			defer func(began time.Time) { rest = max(shortestRest, restFactor*time.Since(began)) }(time.Now())
+			defer func(began time.Time) { rest = min(max(shortestRest, restFactor*time.Since(began)), longestRest) }(time.Now())
 			return look()
 		})
 		if err != nil {

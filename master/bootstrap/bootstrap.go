@@ -5,14 +5,18 @@ package bootstrap
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -32,10 +36,10 @@ const (
 
 // Cluster holds the facts that the objects state.
 type Cluster struct {
-	Self user.Info
-	// ServiceRange is the primary one, and API is of its family.
-	ServiceRange netip.Prefix
-	API          netip.AddrPort
+	Self         user.Info
+	ServiceRange ranges.Prefixes
+	// API is of the first range's family.
+	API netip.AddrPort
 	// Bare leaves out the DNS Service, which test suites of operators do not expect.
 	Bare bool
 	// ClientCA and ProxyCA are certificates in PEM.
@@ -56,8 +60,15 @@ func Start(ctx context.Context, h *control.Host, cluster Cluster) error {
 	if err := first.Wait(); err != nil {
 		return fmt.Errorf("create the cluster's first objects: %w", err)
 	}
+	published := registry.WriterOf(actor, kinds.ServiceCIDRs)
 	loop := control.NewLoop(ctx, h, "bootstrap", 1, func(ctx context.Context, _ struct{}) (time.Duration, error) {
-		return 0, cluster.ensure(ctx, actor)
+		return 0, errors.Join(cluster.ensure(ctx, actor), cluster.publishRanges(ctx, published))
+	})
+	loop.Add(struct{}{})
+	published.OnChange(ctx, func(_, serviceRange *networkingv1.ServiceCIDR) {
+		if serviceRange == nil {
+			loop.Add(struct{}{})
+		}
 	})
 	namespaces.OnChange(ctx, func(old, namespace *corev1.Namespace) {
 		if namespace == nil && old.Name == corev1.NamespaceNodeLease {
@@ -78,7 +89,7 @@ func Start(ctx context.Context, h *control.Host, cluster Cluster) error {
 }
 
 func (c Cluster) address(offset int) string {
-	return ranges.Advance(c.ServiceRange.Addr(), offset).String()
+	return ranges.Advance(c.ServiceRange[0].Addr(), offset).String()
 }
 
 // provide creates wanted, or lets mend bring an existing object in line with it.
@@ -115,6 +126,26 @@ func (c Cluster) ensure(ctx context.Context, actor registry.Actor) error {
 	trust := c.trustForExtensions()
 	provide(ctx, &group, registry.WriterOf(actor, kinds.ConfigMaps), trust, func(existing *corev1.ConfigMap) { existing.Data = trust.Data })
 	return group.Wait()
+}
+
+// publishRanges says what the Service ranges are, for tools that ask.
+func (c Cluster) publishRanges(ctx context.Context, writer registry.Writer[*networkingv1.ServiceCIDR]) error {
+	old := writer.Get("", apiService)
+	if old != nil && slices.Equal(old.Spec.CIDRs, c.ServiceRange.Strings()) {
+		return nil
+	}
+	if old != nil { // it cannot be changed
+		if err := writer.Delete(ctx, old); err != nil || writer.Get("", apiService) != nil {
+			return err
+		}
+	}
+	made, err := writer.Create(ctx, &networkingv1.ServiceCIDR{ObjectMeta: metav1.ObjectMeta{Name: apiService}, Spec: networkingv1.ServiceCIDRSpec{CIDRs: c.ServiceRange.Strings()}})
+	if err == nil {
+		_, err = writer.EditStatus(ctx, made, func(own *networkingv1.ServiceCIDR) {
+			meta.SetStatusCondition(&own.Status.Conditions, metav1.Condition{Type: networkingv1.ServiceCIDRConditionReady, Status: metav1.ConditionTrue, Reason: "Ready"})
+		})
+	}
+	return err
 }
 
 func (c Cluster) provideServices(ctx context.Context, group *errgroup.Group, actor registry.Actor) {

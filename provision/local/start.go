@@ -17,6 +17,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
+	"skiff/agent/cni"
 	"skiff/internal/enclosure"
 	"skiff/provision/provider"
 )
@@ -142,6 +143,12 @@ func (p *Provider) boot(cluster provider.Cluster, machine provider.Machine, file
 		runDir + "/skiff": self,
 	}
 	err = enclosure.Enter(groups, machine.Name, binds, func(inside *enclosure.Inside) error {
+		if cluster.Network == provider.CNINetwork {
+			// A plugin's pods write there, and each node's must stay its own.
+			if err := errors.Join(inside.Cover(cni.UsualDirs.Programs, "/var/lib/cni/bin"), inside.Cover(cni.UsualDirs.Config, "/var/lib/cni/net.d")); err != nil {
+				return err
+			}
+		}
 		err := errors.Join(inside.SetResolvConf(resolvers), os.WriteFile(runDir+"/init", initScript, 0o600), setMirrors(registriesFile, cluster.Mirrors))
 		for name, content := range files {
 			err = errors.Join(err, os.WriteFile(filepath.Join(runDir, name), content, 0o600))

@@ -4,6 +4,7 @@ package provider
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -15,6 +16,20 @@ import (
 
 // APIPort is where a cluster's master listens.
 const APIPort = 6443
+
+// The kinds of pod network.
+const (
+	BuiltInNetwork = "builtin"
+	CNINetwork     = "cni"
+)
+
+// CheckNetwork refuses a name that is not one.
+func CheckNetwork(name string) error {
+	if name != BuiltInNetwork && name != CNINetwork {
+		return fmt.Errorf("%q is neither %s nor %s", name, BuiltInNetwork, CNINetwork)
+	}
+	return nil
+}
 
 // Machine is one node's machine.
 type Machine struct {

@@ -5,6 +5,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -71,7 +72,7 @@ func start(t *testing.T) *server {
 func launch(t *testing.T, settings master.Config) *server {
 	t.Helper()
 	ready, ended := make(chan struct{}), make(chan error, 1)
-	settings.Listen, settings.AdvertiseAddress, settings.Ready = "127.0.0.1:0", netip.MustParseAddr(hostAddress), func() { close(ready) }
+	settings.Listen, settings.AdvertiseAddress, settings.Ready = "127.0.0.1:0", cmp.Or(settings.AdvertiseAddress, netip.MustParseAddr(hostAddress)), func() { close(ready) }
 	ctx, cancel := context.WithCancel(context.Background())
 	t.Cleanup(cancel)
 	go func() { ended <- master.Run(ctx, settings) }()

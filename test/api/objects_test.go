@@ -31,6 +31,8 @@ func TestEveryVerb(t *testing.T) {
 		{"/api/v1", "/namespaces/default/resourcequotas", "spec: {}", true},
 		{"/api/v1", "/namespaces/default/limitranges", "spec: {limits: []}", false},
 		{"/api/v1", "/namespaces/default/replicationcontrollers", "spec: {replicas: 0, " + podTemplate("a") + "}", true},
+		{"/apis/networking.k8s.io/v1", "/namespaces/default/ingresses", "spec: {ingressClassName: none, defaultBackend: {service: {name: a, port: {number: 80}}}}", true},
+		{"/apis/networking.k8s.io/v1", "/namespaces/default/networkpolicies", "spec: {}", false},
 		{"/apis/apps/v1", "/namespaces/default/controllerrevisions", "revision: 1\ndata: {}", false},
 		{"/apis/apps/v1", "/namespaces/default/daemonsets", "spec: {" + selecting + "}", true},
 		{"/apis/apps/v1", "/namespaces/default/replicasets", "spec: {replicas: 0, " + selecting + "}", true},

@@ -55,6 +55,10 @@ func TestProxy(t *testing.T) {
 	s.create(nodes, named("a")+"status: {addresses: [{type: InternalIP, address: "+hostAddress+"}]}")
 	for _, base := range []string{pods + "/https:echo:/proxy", services + "/https:echo:443/proxy", fmt.Sprintf("%s/https:a:%d/proxy", nodes, b.port)} {
 		s.send(http.MethodPut, base+"/some/dir/?a=1", "text", "Authorization", "Bearer secret").is(http.StatusOK, "PUT /some/dir/?a=1 body=text", `token=""`)
+		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPatch, http.MethodDelete, http.MethodOptions} {
+			s.send(method, base+"/?a=1", "").is(http.StatusOK, method+" /?a=1")
+		}
+		s.send(http.MethodHead, base+"/", "").is(http.StatusOK)
 		s.get(base+"/dir/page").is(http.StatusOK, `href="`+base+`/other/"`, `href="near"`, `href="https://example.com/far"`)
 		s.checkUpgrade(base + "/socket")
 	}

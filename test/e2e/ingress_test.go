@@ -86,6 +86,7 @@ spec:
       - {path: /, pathType: Prefix, backend: {service: {name: web, port: {number: 80}}}}
       - {path: /echo, pathType: Prefix, backend: {service: {name: echo, port: {name: plain}}}}
       - {path: /grpc, pathType: Exact, backend: {service: {name: echo, port: {name: h2c}}}}
+      - {path: /secure, pathType: Exact, backend: {service: {name: secure, port: {number: 443}}}}
       - {path: /empty, pathType: Exact, backend: {service: {name: absent, port: {number: 80}}}}
 ---
 apiVersion: v1
@@ -100,6 +101,18 @@ addressType: IPv4
 ports: [{name: plain, port: %[1]d}, {name: h2c, port: %[1]d}]
 # Nothing listens on the second, so requests have to move on.
 endpoints: [{addresses: [%[2]s]}, {addresses: [%[3]s]}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: secure}
+spec: {ports: [{port: 443, appProtocol: https}]}
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: secure, labels: {kubernetes.io/service-name: secure}}
+addressType: IPv4
+ports: [{port: %[4]d}]
+endpoints: [{addresses: [%[2]s]}]
 `
 
 // visitor asks one node for shop.example.com.
@@ -147,16 +160,20 @@ func TestIngress(t *testing.T) {
 	outside.Config.Protocols.SetUnencryptedHTTP2(true)
 	outside.Start()
 	defer outside.Close()
+	secure := &httptest.Server{Listener: answered(net.Listen("tcp", c.HostAddress()+":0"))(t), Config: &http.Server{Handler: http.HandlerFunc(echo)}, EnableHTTP2: true}
+	secure.StartTLS()
+	defer secure.Close()
 
 	const shop = "shop.example.com"
 	awaitRefusal(t, c.NodeAddress(1)+":80")
 	c.Apply(serverPod("two", "skiff-2", "") + service("web", "selector: {app: server}, ports: [{port: 80, targetPort: 8080}]") +
-		fmt.Sprintf(ingressManifest, listener.Addr().(*net.TCPAddr).Port, c.HostAddress(), c.NodeAddress(2)))
+		fmt.Sprintf(ingressManifest, listener.Addr().(*net.TCPAddr).Port, c.HostAddress(), c.NodeAddress(2), secure.Listener.Addr().(*net.TCPAddr).Port))
 	awaitAddresses(c, "ingress/web")
 	v := newVisitor(t, c.NodeAddress(1), nil)
 	v.await("http", shop+":80", "/", "200 hello v1 from two")
 	v.await("http", "other.example.com", "/", " 404 ")
 	v.await("http", shop, "/empty", " 503 ")
+	v.await("http", shop, "/secure", "200 HTTP/2.0 "+shop)
 	v.await("http", shop, "/grpc", "200 HTTP/2.0 "+shop)
 	v.await("http", shop, "/echo/a%2Fb//c?x=1;y", shop+" /echo/a%2Fb//c?x=1;y http ["+c.HostAddress()+"] []")
 	v.await("http", shop, "/x/%2e%2e/echo/", shop+" /echo/ ")

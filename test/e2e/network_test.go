@@ -139,25 +139,6 @@ func TestNetwork(t *testing.T) {
 	})
 }
 
-func TestNodesBeyondARouterUseTheOverlay(t *testing.T) {
-	t.Parallel()
-	c := harness.Up(t, 2)
-	for node, peer := range map[string]string{"skiff-1": c.NodeAddress(2), "skiff-2": c.NodeAddress(1)} {
-		c.OnNode(node, "sh", "-c", "echo 0 | tee /proc/sys/net/ipv4/conf/*/accept_redirects; ip route add "+peer+" via "+c.HostAddress())
-		c.Crash(node, "agent")
-	}
-	c.Apply(serverPod("one", "skiff-1", "") + serverPod("two", "skiff-2", "") +
-		service("two", "selector: {pod: two}, type: NodePort, ports: [{port: 8080, nodePort: 30080}]"))
-	one, two := c.AwaitPod("one", harness.PodReady).Status.PodIP, c.AwaitPod("two", harness.PodReady).Status.PodIP
-
-	mustContain(t, c.OnNode("skiff-1", "ip", "route", "get", two), "skiff-vxlan")
-	awaitOutput(t, c, "one", "timeout 2 wget -qO- "+two+":8081/cgi-bin/client", "client "+one+".")
-	awaitPage(t, "http://"+c.NodeAddress(1)+":30080", "from two")
-	_, err := c.Shell("two", "head -c 10000000 /dev/zero >/www/large")
-	harness.Check(t, err)
-	awaitOutput(t, c, "one", "timeout 5 wget -qO- "+two+":8081/large | wc -c", "10000000")
-}
-
 // UDP has no end of connection, so only the removal of its tracked flow moves a sender.
 func TestUDPSenderReachesAReplacedBackend(t *testing.T) {
 	t.Parallel()

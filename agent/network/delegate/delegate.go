@@ -38,7 +38,10 @@ const (
 )
 
 // Dirs hold the plugins and their configuration.
-type Dirs struct{ Programs, Config string }
+type Dirs struct {
+	Programs []string
+	Config   string
+}
 
 // attachment is kept as JSON, under its ID.
 type attachment struct {
@@ -63,7 +66,7 @@ type Plugins struct {
 
 // Open reads the attachments that earlier runs have left in dir.
 func Open(dirs Dirs, dir string) (*Plugins, error) {
-	p := &Plugins{dirs: dirs, dir: dir, cni: libcni.NewCNIConfigWithCacheDir([]string{dirs.Programs}, dir, nil), byPod: map[string]attachment{}, untidy: make(chan struct{}, 1)}
+	p := &Plugins{dirs: dirs, dir: dir, cni: libcni.NewCNIConfigWithCacheDir(dirs.Programs, dir, nil), byPod: map[string]attachment{}, untidy: make(chan struct{}, 1)}
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
