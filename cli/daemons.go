@@ -103,7 +103,7 @@ func masterSettings(config *master.Config) []setting {
 		{name: "pod-range", usage: "share out `RANGE` among the nodes: IPv4, IPv6, or both with a comma", shown: ranges.DefaultPods, set: parsed(&config.PodRange, ranges.ParsePrefixes)},
 		{name: "addons", usage: "keep the manifests in `DIR` applied", shown: master.AddonsFolder + " in the data directory", set: verbatim(&config.Addons)},
 		{name: "scheduler-settings", usage: "the `FILE` that says how the scheduler compares nodes", set: verbatim(&config.SchedulerSettings)},
-		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler, loadbalancer, ingress, localvolumes", many: true,
+		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler, loadbalancer, ingress, binder, localvolumes", many: true,
 			set: func(part string) error {
 				config.Disable = append(config.Disable, master.Part(part))
 				return nil

@@ -92,7 +92,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		garbage.Start(ctx, h, config.Retention)
 		join.ExpireTokens(ctx, h)
 		policies.Start(ctx, h)
-		claims.Start(ctx, h, config.runs(LocalVolumes))
+		claims.Start(ctx, h, claims.Config{Binder: config.runs(Binder), LocalVolumes: config.runs(LocalVolumes)})
 		attachments.Start(ctx, h)
 		certificates.Start(ctx, h, k.authority, authorizer)
 		addons.Start(ctx, h, config.Addons)

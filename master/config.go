@@ -62,6 +62,8 @@ const (
 	// These two stand in for controllers that a cluster may have of its own.
 	LoadBalancer Part = "loadbalancer"
 	Ingress      Part = "ingress"
+	// Binder is the controller that binds claims to volumes. Without it there is no default class either.
+	Binder Part = "binder"
 	// LocalVolumes is the default StorageClass and its provisioner.
 	LocalVolumes Part = "localvolumes"
 )
@@ -85,7 +87,7 @@ func (c *Config) complete() error {
 		return errors.New("the master needs a data directory")
 	}
 	for _, part := range c.Disable {
-		if parts := []Part{Controllers, Scheduler, LoadBalancer, Ingress, LocalVolumes}; !slices.Contains(parts, part) {
+		if parts := []Part{Controllers, Scheduler, LoadBalancer, Ingress, Binder, LocalVolumes}; !slices.Contains(parts, part) {
 			return fmt.Errorf("disable: %q is not one of %v", part, parts)
 		}
 	}

@@ -30,6 +30,7 @@ func startMaster(ctx context.Context) (kubeconfig string, stop func() error, err
 	go func() {
 		err := master.Run(ctx, master.Config{
 			DataDir: dir, Listen: probe.Addr().String(), Ready: func() { close(ready) },
+			Disable:          []master.Part{master.Binder},     // it would bind the samples to each other, and add a default class
 			AdvertiseAddress: netip.MustParseAddr("192.0.2.1"), // an endpoint cannot be on loopback
 		})
 		ended <- errors.Join(err, os.RemoveAll(dir))

@@ -44,8 +44,20 @@ type binder struct {
 	makesLocal bool
 }
 
+// Config says which of the parts that can be switched off are to run.
+type Config struct{ Binder, LocalVolumes bool }
+
 // Start runs the controllers.
-func Start(ctx context.Context, h *control.Host, localVolumes bool) {
+func Start(ctx context.Context, h *control.Host, config Config) {
+	provideEphemeral(ctx, h)
+	protect(ctx, h)
+	keepClass(ctx, h, config.Binder && config.LocalVolumes)
+	if config.Binder {
+		startBinder(ctx, h, config.LocalVolumes)
+	}
+}
+
+func startBinder(ctx context.Context, h *control.Host, localVolumes bool) {
 	actor := h.Actor("persistent-volume-binder")
 	b := &binder{
 		Views: storage.In(h.Store), claims: registry.WriterOf(actor, kinds.PersistentVolumeClaims), volumes: registry.WriterOf(actor, kinds.PersistentVolumes),
@@ -65,9 +77,6 @@ func Start(ctx context.Context, h *control.Host, localVolumes bool) {
 	})
 	b.Pods.OnChange(ctx, b.podChanged)
 	b.nodes.OnChange(ctx, b.nodeChanged)
-	keepClass(ctx, h, localVolumes)
-	provideEphemeral(ctx, h)
-	protect(ctx, h)
 }
 
 func wake[T control.Shape](loop *control.Loop[control.Key], objects []T) {
