@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -117,8 +118,8 @@ func TestLocalVolumeIsDeletedOnlyWhenItIsReleasedWithThatPolicy(t *testing.T) {
 	equal(t, exists(retainedFile) && exists(forgottenFile) && exists(replacedFile), true)
 
 	// A retained volume can serve another claim, and be deleted after that.
-	s.patch(retained, `{"spec":{"claimRef":null,"persistentVolumeReclaimPolicy":"Delete"}}`)
-	s.create(claims, named("heir")+claimSpec("1Gi", "volumeName: "+filepath.Base(retained)))
+	s.patch(retained, `{"spec":{"claimRef":{"name":"heir","uid":null},"persistentVolumeReclaimPolicy":"Delete"}}`)
+	s.create(claims, named("heir")+claimSpec("1Gi", ""))
 	s.awaitBinding("heir", filepath.Base(retained))
 	equal(t, exists(retainedFile), true)
 	s.remove(claims + "/heir")
@@ -171,6 +172,31 @@ func TestClaimMovesOnIfItsNodeFailsBeforeTheVolumeIsMade(t *testing.T) {
 	s.patch(nodes+"/silent/status", `{"status":{"conditions":[{"type":"Ready","status":"Unknown"}]}}`)
 	s.await(pods+"/p", "spec.nodeName", "sound")
 	s.awaitCount(volumes, 1)
+}
+
+func TestManyPodsAtOnceEachGetAVolumeOnTheirOwnNode(t *testing.T) {
+	s := start(t)
+	var shelves []string
+	for _, node := range []string{"a", "b", "c"} {
+		shelves = append(shelves, s.addShelf(node))
+		defer s.keep(node, shelves[len(shelves)-1])()
+	}
+	const count = 60
+	s.create(statefulSets, workload("db", count, "podManagementPolicy: Parallel, persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}, "+claimPerPod))
+	s.awaitCount(bound, count)
+	placed := strings.Fields(s.get(pods).at("items[*].spec.nodeName"))
+	for i, volume := range strings.Fields(s.get(claims).at("items[*].spec.volumeName")) {
+		s.get(volumes+"/"+volume).has(`metadata.labels.skiff\.io/node`, placed[i])
+	}
+	s.remove(statefulSets + "/db")
+	s.awaitGone(statefulSets + "/db")
+	s.remove(pods + "?gracePeriodSeconds=0")
+	s.awaitCount(volumes, 0)
+	for _, dir := range shelves {
+		left, err := os.ReadDir(dir)
+		harness.Check(t, err)
+		equal(t, len(left), 1) // its format
+	}
 }
 
 func TestLocalProvisionerRefusesWhatADirectoryCannotBe(t *testing.T) {
