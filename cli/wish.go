@@ -10,14 +10,12 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"skiff/agent"
 	"skiff/internal/joining"
@@ -47,15 +45,10 @@ func readWish(c *cli.Context, withMaster bool) (wish install.Wish, err error) {
 	if wish.JoinToken, err = readToken(c, wish.Token); err != nil {
 		return wish, err
 	}
-	if wish, err = readSettings(c, withMaster, wish); err != nil || !withMaster || wish.Master.AdvertiseAddress.IsValid() {
+	if wish, err = readSettings(c, withMaster, wish); err != nil || !withMaster {
 		return wish, err
 	}
-	if host, _, _ := net.SplitHostPort(wish.Master.Listen); host == "" || net.ParseIP(host).IsUnspecified() {
-		if _, err := utilnet.ChooseHostInterface(); err != nil {
-			return wish, errors.New("this machine has no default route to tell its address by; give --advertise-address")
-		}
-	}
-	return wish, nil
+	return wish, wish.Master.CheckAddresses()
 }
 
 func readToken(c *cli.Context, ordered string) (*joining.Token, error) {

@@ -1,55 +1,65 @@
 package master
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"log/slog"
+	"net"
 	"net/netip"
 
 	"skiff/internal/links"
 	"skiff/internal/ranges"
 )
 
-func (c *Config) settleAddresses(listening netip.Addr) error {
-	if !c.AdvertiseAddress.IsValid() {
-		c.AdvertiseAddress = ownAddress(listening)
+// whereabouts are the API's addresses: the advertised one, and the one behind the
+// kubernetes Service, which is of that Service's family. Either may be loopback.
+type whereabouts struct{ advertised, forPods netip.Addr }
+
+// locate returns usable whereabouts even with an error, which says why pods cannot reach them.
+func (c *Config) locate(listening netip.Addr) (whereabouts, error) {
+	loopback, advertised := netip.MustParseAddr("127.0.0.1"), c.AdvertiseAddress
+	if !advertised.IsValid() {
+		var err error
+		if advertised = listening; listening.IsUnspecified() {
+			advertised, err = links.Outward()
+		}
+		if err != nil {
+			return whereabouts{loopback, loopback}, errors.New("this machine has no default route to tell its address by; give --advertise-address")
+		}
 	}
-	c.podsAddress = c.AdvertiseAddress
 	family := c.ServiceRange.Families()[0]
-	if ranges.FamilyOf(c.podsAddress) == family || c.podsAddress.IsLoopback() {
-		return nil
+	if ranges.FamilyOf(advertised) == family || advertised.IsLoopback() {
+		return whereabouts{advertised, advertised}, nil
 	}
-	assigned, err := links.Addresses(nil)
-	if c.podsAddress = links.Assigned(assigned).Beside(c.AdvertiseAddress, family); err == nil && (!c.podsAddress.IsValid() || !listening.IsUnspecified()) {
-		return fmt.Errorf("with the service-range %s, pods reach the API over %s, and it has no such address beside %s; set advertise-address and listen, or change the ranges",
-			c.ServiceRange, family, c.AdvertiseAddress)
+	assigned, _ := links.Addresses(nil) // then there is none beside it
+	if beside := links.Assigned(assigned).Beside(advertised, family); beside.IsValid() && listening.IsUnspecified() {
+		return whereabouts{advertised, beside}, nil
 	}
+	return whereabouts{advertised, loopback}, fmt.Errorf("with the service-range %s pods need the API on %s, and it has only %s; give a pod-range of that family, or an --advertise-address of theirs",
+		c.ServiceRange, family, advertised)
+}
+
+// CheckAddresses says why pods could not reach a master with these settings, if they could not.
+func (c *Config) CheckAddresses() error {
+	host, _, _ := net.SplitHostPort(c.Listen)
+	listening, _ := netip.ParseAddr(host)
+	_, err := c.locate(cmp.Or(listening, netip.IPv6Unspecified()))
 	return err
 }
 
-func ownAddress(listening netip.Addr) netip.Addr {
-	if !listening.IsUnspecified() {
-		return listening
-	}
-	if address, err := links.Outward(); err == nil {
-		return address
-	}
-	slog.Warn("this machine has no default route, so pods will not reach the API; set --advertise-address")
-	return netip.MustParseAddr("127.0.0.1")
-}
-
 // followAddresses returns [links.ErrMoved] once the machine has another in place of one that the master uses.
-func (c *Config) followAddresses(ctx context.Context) error {
+func (c *Config) followAddresses(ctx context.Context, listening netip.Addr) error {
 	return links.Changes.Follow(ctx, func() error {
-		assigned, err := links.Addresses(nil)
+		assigned, _ := links.Addresses(nil)
 		holds := func(address netip.Addr) bool {
 			return !address.IsLoopback() && links.Assigned(assigned).Holder(address) != 0
 		}
-		if err != nil || holds(c.AdvertiseAddress) && holds(c.podsAddress) {
-			return nil //nolint:nilerr // the next change brings another look
+		if holds(c.at.advertised) && holds(c.at.forPods) {
+			return nil
 		}
-		if now, err := links.Outward(); err == nil && links.Assigned(assigned).Beside(now, c.ServiceRange.Families()[0]).IsValid() {
-			return fmt.Errorf("%w from %s to %s", links.ErrMoved, c.AdvertiseAddress, now)
+		if now, err := c.locate(listening); err == nil && now != c.at {
+			return fmt.Errorf("%w from %s to %s", links.ErrMoved, c.at.forPods, now.forPods)
 		}
 		return nil
 	})

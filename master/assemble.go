@@ -70,7 +70,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 	aggregator.Start(ctx, h)
 	rootCA := k.authority.CertificatePEM()
 	if err := bootstrap.Start(ctx, h, bootstrap.Cluster{
-		Self: apiserver.Self, ServiceRange: config.ServiceRange, API: netip.AddrPortFrom(config.podsAddress, advertised.Port()), ClientCA: rootCA, ProxyCA: k.proxyAuthority.CertificatePEM(),
+		Self: apiserver.Self, ServiceRange: config.ServiceRange, API: netip.AddrPortFrom(config.at.forPods, advertised.Port()), ClientCA: rootCA, ProxyCA: k.proxyAuthority.CertificatePEM(),
 		Bare: !config.runs(Controllers),
 	}); err != nil {
 		return nil, nil, err

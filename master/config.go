@@ -47,8 +47,7 @@ type Config struct {
 	Ready func()
 
 	scheduling scheduler.Settings
-	// podsAddress is the API's in the family of the kubernetes Service.
-	podsAddress netip.Addr
+	at         whereabouts
 }
 
 // Part is something that the master can run without.

@@ -72,7 +72,7 @@ func (k *keys) issueOwn(config Config, listening netip.AddrPort) error {
 		return err
 	}
 	serving, servingErr := k.authority.IssueServer("skiff-master", append([]string{
-		"localhost", "127.0.0.1", "::1", hostname, listening.Addr().String(), config.AdvertiseAddress.String(), config.podsAddress.String(), config.ServiceRange[0].Addr().Next().String(),
+		"localhost", "127.0.0.1", "::1", hostname, listening.Addr().String(), config.at.advertised.String(), config.at.forPods.String(), config.ServiceRange[0].Addr().Next().String(),
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
 	}, config.ExtraHosts...))
 	client, clientErr := k.authority.IssueClient(pki.Identity{User: "skiff-master", Groups: pki.Admin().Groups})

@@ -49,14 +49,19 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer func() { _ = listener.Close() }()
-	chosen := config.AdvertiseAddress.IsValid() || !listening.Addr().IsUnspecified()
-	if err := config.settleAddresses(listening.Addr()); err != nil {
-		return err
+	if config.at, err = config.locate(listening.Addr()); err != nil {
+		slog.Warn("pods will not reach the API", "error", err)
 	}
 	ctx, moved := context.WithCancelCause(ctx)
 	defer moved(nil)
-	if !chosen {
-		go func() { moved(config.followAddresses(ctx)) }()
+	if listening.Addr().IsUnspecified() {
+		go func() {
+			if err := config.followAddresses(ctx, listening.Addr()); errors.Is(err, links.ErrMoved) {
+				moved(err)
+			} else if err != nil {
+				slog.Warn("a change of this machine's address will go unnoticed", "error", err)
+			}
+		}()
 	}
 
 	etcdDir := filepath.Join(config.DataDir, "etcd")
@@ -79,7 +84,7 @@ func Run(ctx context.Context, config Config) error {
 		defer member.Close()
 	}
 	if err = errors.Join(err, meanwhile.Wait()); err == nil {
-		err = serve(ctx, &config, member, secretsKey, k, listener, netip.AddrPortFrom(config.AdvertiseAddress, listening.Port()))
+		err = serve(ctx, &config, member, secretsKey, k, listener, netip.AddrPortFrom(config.at.advertised, listening.Port()))
 	}
 	if cause := context.Cause(ctx); errors.Is(cause, links.ErrMoved) {
 		return cause

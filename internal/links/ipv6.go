@@ -24,24 +24,41 @@ func EnableIPv6(name string) error {
 	return errors.Join(Sysctl(settings+"accept_ra", "0"), Sysctl(settings+"accept_dad", "0"), Sysctl(settings+"disable_ipv6", "0"))
 }
 
-// ForwardIPv6 makes the machine a router. That would cost it the routes that it has
-// from advertisements, so the links that listen to those are told to go on.
-func ForwardIPv6() error {
-	is := func(name, setting, value string) bool {
-		found, _ := os.ReadFile("/proc/sys/net/ipv6/conf/" + name + "/" + setting)
-		return strings.TrimSpace(string(found)) == value
-	}
-	if is("all", "forwarding", "1") {
-		return nil
-	}
+// IPv6Forwarding is the setting that makes the machine an IPv6 router.
+const IPv6Forwarding = "ipv6/conf/all/forwarding"
+
+// Setting reads /proc/sys/net/name. It is empty if there is no such.
+func Setting(name string) string {
+	value, _ := os.ReadFile("/proc/sys/net/" + name)
+	return strings.TrimSpace(string(value))
+}
+
+// RouterListeners names the settings of the links that take routes from advertisements
+// only as long as the machine does not forward.
+func RouterListeners() (settings []string, err error) {
 	all, err := All()
 	for _, link := range all {
-		if name := link.Attrs().Name; is(name, "accept_ra", "1") && is(name, "forwarding", "0") {
-			err = errors.Join(err, Sysctl("ipv6/conf/"+name+"/accept_ra", "2"))
+		if own := "ipv6/conf/" + link.Attrs().Name; Setting(own+"/accept_ra") == "1" && Setting(own+"/forwarding") == "0" {
+			settings = append(settings, own+"/accept_ra")
+		}
+	}
+	return settings, err
+}
+
+// ForwardIPv6 makes the machine a router that keeps the routes it has from advertisements.
+func ForwardIPv6() error {
+	if Setting(IPv6Forwarding) == "1" {
+		return nil
+	}
+	listeners, err := RouterListeners()
+	for _, setting := range listeners {
+		// A pod's link may have gone meanwhile.
+		if failure := Sysctl(setting, "2"); !errors.Is(failure, fs.ErrNotExist) {
+			err = errors.Join(err, failure)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return Sysctl("ipv6/conf/all/forwarding", "1")
+	return Sysctl(IPv6Forwarding, "1")
 }

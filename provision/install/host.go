@@ -15,11 +15,12 @@ import (
 	"os/user"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"skiff/internal/datadir"
 	"skiff/internal/digest"
+	"skiff/internal/links"
+	"skiff/internal/ranges"
 	"skiff/master"
 	"skiff/provision/doctor"
 	"skiff/provision/provider"
@@ -55,9 +56,13 @@ func (i *installation) noteBefore() {
 	r := &i.record
 	if r.Sysctls == nil {
 		r.Sysctls = map[string]string{}
-		for _, name := range sysctls {
-			value, _ := os.ReadFile("/proc/sys/net/" + name)
-			r.Sysctls[name] = strings.TrimSpace(string(value))
+		names := sysctls
+		if i.purpose.PodRange.Of(ranges.IPv6).IsValid() {
+			listeners, _ := links.RouterListeners() // the agent fails without them, and says why
+			names = slices.Concat(names, listeners, []string{links.IPv6Forwarding})
+		}
+		for _, name := range names {
+			r.Sysctls[name] = links.Setting(name)
 		}
 	}
 	for _, folder := range folders {

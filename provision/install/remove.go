@@ -122,6 +122,14 @@ func (r *removal) restoreNetwork(ctx context.Context) error {
 		return nil
 	}
 	err := network.Remove(ctx)
+	if r.record.Sysctls[links.IPv6Forwarding] == "0" {
+		err = errors.Join(err, links.Sysctl(links.IPv6Forwarding, "0"))
+		for name, value := range r.record.Sysctls {
+			if strings.HasSuffix(name, "/accept_ra") && links.Setting(name) == "2" {
+				err = errors.Join(err, links.Sysctl(name, value))
+			}
+		}
+	}
 	if r.record.Sysctls[sysctls[0]] == "0" {
 		for _, name := range sysctls {
 			err = errors.Join(err, links.Sysctl(name, r.record.Sysctls[name]))

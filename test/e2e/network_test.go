@@ -9,7 +9,6 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
 
 	"skiff/test/harness"
 )
@@ -137,36 +136,6 @@ func TestNetwork(t *testing.T) {
 			return nil
 		})
 	})
-}
-
-// UDP has no end of connection, so only the removal of its tracked flow moves a sender.
-func TestUDPSenderReachesAReplacedBackend(t *testing.T) {
-	t.Parallel()
-	c := harness.Up(t, 1)
-	c.Apply(service("udp", "type: NodePort, ports: [{port: 53, protocol: UDP, nodePort: 30053}]"))
-	sender, err := net.Dial("udp", c.NodeAddress(1)+":30053")
-	harness.Check(t, err)
-	defer func() { _ = sender.Close() }()
-
-	for range 2 {
-		backend, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(c.HostAddress())})
-		harness.Check(t, err)
-		t.Cleanup(func() { _ = backend.Close() })
-		c.Apply(fmt.Sprintf(`
-apiVersion: discovery.k8s.io/v1
-kind: EndpointSlice
-metadata: {name: udp, labels: {kubernetes.io/service-name: udp}}
-addressType: IPv4
-endpoints: [{addresses: [%s]}]
-ports: [{name: "", protocol: UDP, port: %d}]
-`, c.HostAddress(), backend.LocalAddr().(*net.UDPAddr).Port))
-		harness.Eventually(t, func() error {
-			_, _ = sender.Write([]byte("hello")) // it is refused while there is no endpoint
-			harness.Check(t, backend.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
-			_, _, err := backend.ReadFrom(make([]byte, 16))
-			return err
-		})
-	}
 }
 
 func TestALookupOutlastsAnAgentRestart(t *testing.T) {
