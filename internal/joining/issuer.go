@@ -5,6 +5,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,7 +52,7 @@ func (i *Issuer) Server(ctx context.Context) (string, error) {
 	}
 	for _, subset := range endpoints.Subsets {
 		if len(subset.Addresses) > 0 && len(subset.Ports) > 0 {
-			return fmt.Sprintf("https://%s:%d", subset.Addresses[0].IP, subset.Ports[0].Port), nil
+			return "https://" + net.JoinHostPort(subset.Addresses[0].IP, strconv.Itoa(int(subset.Ports[0].Port))), nil
 		}
 	}
 	return "", errors.New("the Service kubernetes has no endpoint")
