@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -166,6 +169,39 @@ func TestMountsOutliveTheAgent(t *testing.T) {
 	c.Skiff("down", "--purge", "--yes")
 	s.equal("the directory after a purge", s.readFile(dir+"/goes-too"), "kept\n")
 	s.contains("the device after a purge", s.mountRun("debugfs", "-R", "cat /stays", loop.path), "kept")
+}
+
+func TestClaimIsMountedAgainWithoutAMaster(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 2)
+	s := newPodSpace(t, c.Config)
+	const node = "skiff-2"
+	dir := s.hostDir()
+	s.mountVolume("data", fmt.Sprintf(`local: {path: %q}`, dir))
+	s.start("p", `
+nodeName: `+node+`
+automountServiceAccountToken: false
+volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]
+containers: [{args: ["echo start >>/v/runs; IDLE"], volumeMounts: [{name: v, mountPath: /v}]}]`)
+	for place, text := range map[string]string{"mirror": "/v/runs", "mounts/claims": "Bound", "mounts/volumes": dir, "network": "kube-dns"} {
+		s.awaitText("the agent's copies", func() string {
+			return c.OnNode(node, "sh", "-c", "grep -rlF "+text+" /var/lib/skiff/agent/"+place+" | grep -vF /.; true")
+		}, place)
+	}
+
+	master := c.Daemon(podNode, "master")
+	s.check(syscall.Kill(master, syscall.SIGSTOP))
+	s.Cleanup(func() { s.check(syscall.Kill(master, syscall.SIGCONT)) })
+	// The node's first process is kept from starting the next agent until the pods are as after a reboot.
+	agent := c.Daemon(node, "agent")
+	keeper, err := strconv.Atoi(strings.Fields(s.readFile(fmt.Sprintf("/proc/%d/stat", agent)))[3])
+	s.check(errors.Join(err, syscall.Kill(keeper, syscall.SIGSTOP), syscall.Kill(agent, syscall.SIGKILL)))
+	s.eventually(func() error {
+		_, err := harness.Run(exec.Command("nsenter", "--all", "--target", strconv.Itoa(keeper), "/run/skiff-node/skiff", "agent", "--config", "/run/skiff-node/agent.yaml", "--stop-pods"))
+		return err
+	})
+	s.check(syscall.Kill(keeper, syscall.SIGCONT))
+	s.awaitText("runs", func() string { return s.readFile(dir + "/runs") }, "start\nstart\n")
 }
 
 func TestHungMountBlocksOnlyItsPod(t *testing.T) {
