@@ -52,9 +52,9 @@ type containerdNode struct {
 	keeper int
 }
 
-func upWithContainerd(t *testing.T, nodes int) containerdNode {
+func upWithContainerd(t *testing.T, nodes int, settings ...string) containerdNode {
 	t.Helper()
-	n := containerdNode{Cluster: harness.Up(t, nodes), t: t}
+	n := containerdNode{Cluster: harness.UpWith(t, nodes, strings.Join(settings, "\n")), t: t}
 	state, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", n.Daemon(podNode, "agent")))
 	harness.Check(t, err)
 	n.keeper, err = strconv.Atoi(strings.Fields(string(state))[3])
@@ -158,6 +158,27 @@ func TestContainerdPodsAreOnTheClustersNetwork(t *testing.T) {
 	awaitOutput(t, n.Cluster, "two", get+n.NodeAddress(1)+":8000", "from one")
 	n.Apply("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {matchLabels: {pod: one}}}}")
 	awaitOutput(t, n.Cluster, "two", get+one+":8080 || echo dropped", "dropped")
+}
+
+func TestContainerdPodsHaveBothFamilies(t *testing.T) {
+	t.Parallel()
+	n := upWithContainerd(t, 2, dualStack)
+	n.Apply(serverPod("one", "skiff-1", "") + service("one", "selector: {pod: one}, ipFamilies: [IPv6], ports: [{port: 8080}]") + clientPod("client", "skiff-2"))
+	awaitOutput(t, n.Cluster, "client", "timeout 2 wget -qO- one:8080", "from one")
+}
+
+func TestContainerdWithItsOwnCNIPlugin(t *testing.T) {
+	t.Parallel()
+	n := upWithContainerd(t, 1, "network: cni")
+	n.run("ln -s /usr/lib/cni/ptp /usr/lib/cni/host-local /usr/lib/cni/portmap /run/cni/bin/; mkdir -p /run/cni/net.d; echo '" + fmt.Sprintf(pluginNetwork, 1) + "' >/run/cni/net.d/10-test.conflist")
+	n.Apply(serverPod("one", `""`, "") + service("one", "selector: {pod: one}, ports: [{port: 8080}]"))
+	address := n.AwaitPod("one", harness.PodReady).Status.PodIP
+	mustContain(t, address, "10.77.1.")
+	n.Crash(podNode, "agent")
+	awaitOutput(t, n.Cluster, "one", "timeout 2 wget -qO- one:8080; ip address", "from one")
+	mustContain(t, n.Kubectl("get", "pod", "one", "-o", "jsonpath={.status.podIP} {.status.containerStatuses[0].restartCount}"), address+" 0")
+	n.Kubectl("delete", "pod", "one")
+	n.awaitNoTraces()
 }
 
 func TestContainerdThatUsesAnotherCNIPluginRunsNoPod(t *testing.T) {
