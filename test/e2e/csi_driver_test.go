@@ -41,7 +41,7 @@ func init() {
 
 // csiDriver keeps each volume in a folder of /data, or on the device that its attachment names.
 // It adds each call to /data/calls. A call waits while /data/hang.METHOD exists, fails while
-// /data/fail.METHOD does, and does nothing while /data/skip.METHOD does.
+// /data/fail.METHOD does, and does nothing while /data/skip.METHOD does. With /data/crowded it takes fewer volumes.
 type csiDriver struct {
 	csi.UnimplementedNodeServer
 	registration.UnimplementedRegistrationServer
@@ -106,7 +106,11 @@ func (*csiDriver) NotifyRegistrationStatus(context.Context, *registration.Regist
 }
 
 func (d *csiDriver) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	return &csi.NodeGetInfoResponse{NodeId: "machine-7", MaxVolumesPerNode: 5, AccessibleTopology: &csi.Topology{Segments: map[string]string{d.name + "/rack": "r1"}}}, nil
+	limit := int64(5)
+	if _, err := os.Stat("/data/crowded"); err == nil {
+		limit = 4
+	}
+	return &csi.NodeGetInfoResponse{NodeId: "machine-7", MaxVolumesPerNode: limit, AccessibleTopology: &csi.Topology{Segments: map[string]string{d.name + "/rack": "r1"}}}, nil
 }
 
 func (d *csiDriver) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {

@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -163,7 +165,7 @@ func TestCSI(t *testing.T) {
 	c := harness.Up(t, 1)
 	runPodCases(t, c.Config, podCases{
 		"registration": func(space podSpace) {
-			s := newCSISpace(space, `{}`)
+			s := newCSISpace(space, `{nodeAllocatableUpdatePeriodSeconds: 10}`)
 			s.startDriver("")
 			s.equal("the CSINode's entry", s.listing(), "machine-7["+s.driver+"/rack] 5")
 			node := s.node(podNode)
@@ -171,6 +173,8 @@ func TestCSI(t *testing.T) {
 			s.contains("the IDs", node.Annotations["csi.volume.kubernetes.io/nodeid"], `"`+s.driver+`":"machine-7"`)
 			s.create("inline", `{volumes: [{name: v, csi: {driver: `+s.driver+`}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`)
 			s.awaitEvent(`volume mode "Ephemeral" not supported by driver`)
+			s.fault("crowded")
+			s.awaitText("the CSINode's entry", s.listing, "] 4")
 			s.remove("driver")
 			s.awaitText("the CSINode's entry", s.listing, "absent")
 		},
@@ -205,7 +209,11 @@ func TestCSI(t *testing.T) {
 			s.equal("files with the secret", c.OnNode(podNode, "sh", "-c", "grep -rlsD skip never-on-a-disk /var/lib/skiff/agent /var/lib/kubelet /var/log; true"), "")
 			s.equal("the capacity", fmt.Sprint(s.mountCapacities(podNode)["data"]), "1000")
 
+			mend := s.fault("fail.NodeExpandVolume")
 			s.mountGrow("data", "2Gi")
+			s.awaitText("the claim", func() string { return c.Kubectl("describe", "pvc", "-n", s.namespace, "data") }, "NodeResizeError")
+			mend()
+			s.mountAwaitSize("data", "2Gi")
 			var expand csi.NodeExpandVolumeRequest
 			s.last("NodeExpandVolume", &expand)
 			s.equal("expanding", fmt.Sprintln(expand.VolumePath, expand.CapacityRange.RequiredBytes, len(expand.Secrets)), publish.TargetPath+" 2147483648 1\n")
@@ -215,7 +223,7 @@ func TestCSI(t *testing.T) {
 			s.equal("the other pod's view", s.shell("two", "cat /v/f"), "kept\n")
 			// Neither a driver that fails nor one that only says it is done gets the volume detached.
 			endSkip, endFailure := s.fault("skip.NodeUnpublishVolume"), s.fault("fail.NodeUnstageVolume")
-			s.equal("calls", s.calls(), "Stage Publish Expand Publish Unpublish")
+			s.equal("calls", strings.ReplaceAll(s.calls(), "Expand ", ""), "Stage Publish Publish Unpublish")
 			s.check(s.pods().Delete(s.Context(), "two", metav1.DeleteOptions{}))
 			s.awaitEvent("the driver has left /var/lib/kubelet/pods/")
 			endSkip()
@@ -312,6 +320,22 @@ func TestCSIOutlivesTheAgent(t *testing.T) {
 	c.Up()
 	s.await("stays", func(pod *corev1.Pod) bool { return podRestarted(1)(pod) && harness.PodReady(pod) })
 	s.equal("the file after down and up", s.shell("stays", "cat /v/f"), "kept\n")
+
+	// The power fails while the driver has yet to let go of a pod that is gone.
+	s.create("goes", mountUser("goes"))
+	s.attach("goes", `{}`)
+	s.await("goes", harness.PodReady)
+	mend := s.fault("fail.NodeUnpublishVolume")
+	s.check(s.pods().Delete(t.Context(), "goes", *metav1.NewDeleteOptions(0)))
+	s.check(syscall.Kill(slices.Min(slices.Collect(maps.Keys(c.NodeProcesses(podNode)))), syscall.SIGKILL))
+	c.Skiff("down")
+	mend()
+	s.check(os.Truncate(s.data+"/calls", 0))
+	c.Up()
+	s.awaitDetached("goes")
+	s.contains("calls after the power cut", s.calls(), "Unpublish", "Unstage")
+	s.await("stays", func(pod *corev1.Pod) bool { return podRestarted(2)(pod) && harness.PodReady(pod) })
+	s.equal("the file after the power cut", s.shell("stays", "cat /v/f"), "kept\n")
 
 	// A purge may not delete through a mount whose driver will not let go.
 	s.fault("fail.NodeUnpublishVolume")

@@ -83,6 +83,7 @@ func mountDeviceCases(c *harness.Cluster) podCases {
 			before := s.mountCapacities(podNode)["data"]
 			s.check(errors.Join(os.Truncate(loop.image, 600<<20), unix.IoctlSetInt(int(loop.handle.Fd()), unix.LOOP_SET_CAPACITY, 0)))
 			s.mountGrow("data", "2Gi")
+			s.mountAwaitSize("data", "2Gi")
 			if after := s.mountCapacities(podNode)["data"]; before == 0 || after < before+250<<20 {
 				s.Errorf("the capacity went from %d to %d", before, after)
 			}

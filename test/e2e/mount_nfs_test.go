@@ -31,6 +31,18 @@ func TestNFS(t *testing.T) {
 	s.remove("astray")
 	s.remove("reader")
 	s.equal("mounts", c.OnNode("skiff-2", "sh", "-c", "grep kubernetes.io~nfs /proc/mounts; true"), "")
+
+	// The server falls silent.
+	s.mountRun("iptables", "-I", "INPUT", "-p", "tcp", "--dport", "2049", "-j", "DROP")
+	s.create("late", `{nodeName: skiff-1, volumes: [{name: v, `+source+`}}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}`)
+	s.awaitEvent("its server, device or driver has not finished")
+	if s.mountCapacities("skiff-1")["shared"] == 0 {
+		t.Error("the summary lacks the last figures of the hung volume")
+	}
+	s.remove("late")
+	c.Crash("skiff-1", "agent")
+	s.output("other", `{nodeName: skiff-1, containers: [{args: ["true"]}]}`)
+	c.Skiff("down")
 	c.Skiff("down", "--purge", "--yes")
 	s.equal("the export after a purge", s.readFile(export+"/a b/f"), "shared\n")
 }

@@ -47,19 +47,23 @@ func mountUser(claim string, lines ...string) string {
 		"volumes: [{name: v, persistentVolumeClaim: {claimName: "+claim+"}}]", "containers: [{volumeMounts: [{name: v, mountPath: /v}]}]"), "\n")
 }
 
-// mountGrow does a resizer's part of an expansion, and waits for the node's.
+// mountGrow does a resizer's part of an expansion.
 func (s podSpace) mountGrow(claim, size string) {
 	s.Helper()
-	claims, amount := s.client.CoreV1().PersistentVolumeClaims(s.namespace), corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(size)}
 	_, err := s.client.CoreV1().PersistentVolumes().Patch(s.Context(), s.namespace+"-"+claim, "application/merge-patch+json",
 		fmt.Appendf(nil, `{"spec": {"capacity": {"storage": %q}}}`, size), metav1.PatchOptions{})
 	s.check(err)
-	_, err = claims.Patch(s.Context(), claim, "application/merge-patch+json", fmt.Appendf(nil, `{"status": {"allocatedResources": {"storage": %q},
+	_, err = s.client.CoreV1().PersistentVolumeClaims(s.namespace).Patch(s.Context(), claim, "application/merge-patch+json", fmt.Appendf(nil, `{"status": {"allocatedResources": {"storage": %q},
 		"allocatedResourceStatuses": {"storage": "NodeResizePending"}, "conditions": [{"type": "FileSystemResizePending", "status": "True"}]}}`, size), metav1.PatchOptions{}, "status")
 	s.check(err)
+}
+
+// mountAwaitSize waits for the node's part.
+func (s podSpace) mountAwaitSize(claim, size string) {
+	s.Helper()
 	s.eventually(func() error {
-		now, err := claims.Get(s.Context(), claim, metav1.GetOptions{})
-		if err == nil && (!now.Status.Capacity.Storage().Equal(*amount.Storage()) || len(now.Status.Conditions)+len(now.Status.AllocatedResourceStatuses) > 0) {
+		now, err := s.client.CoreV1().PersistentVolumeClaims(s.namespace).Get(s.Context(), claim, metav1.GetOptions{})
+		if err == nil && (!now.Status.Capacity.Storage().Equal(resource.MustParse(size)) || len(now.Status.Conditions)+len(now.Status.AllocatedResourceStatuses) > 0) {
 			err = fmt.Errorf("the claim has status %s", &now.Status)
 		}
 		return err
