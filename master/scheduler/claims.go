@@ -63,7 +63,7 @@ func (s *search) surveyClaims() {
 	for _, key := range s.claims {
 		claim := d.Claims.Get(key.Namespace, key.Name)
 		if s.problem = unusable(s.pod, key.Name, claim); s.problem == "" {
-			s.problem = s.needs.add(d, claim)
+			s.problem = s.addClaim(d, claim)
 		}
 		if s.problem != "" {
 			return
@@ -89,8 +89,8 @@ func unusable(pod *corev1.Pod, name string, claim *corev1.PersistentVolumeClaim)
 	return ""
 }
 
-// add returns the problem, if the claim keeps the pod off every node.
-func (n *needs) add(d *depot, claim *corev1.PersistentVolumeClaim) string {
+// addClaim returns the problem, if the claim keeps the pod off every node.
+func (n *needs) addClaim(d *depot, claim *corev1.PersistentVolumeClaim) string {
 	if slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		n.exclusive = append(n.exclusive, control.KeyOf(claim, claim))
 	}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -63,7 +64,7 @@ func TestDefaultClassKeepsAStatefulSetsData(t *testing.T) {
 		t.Helper()
 		harness.Eventually(t, func() error {
 			if got, err := c.Shell(pod, "cat /data/starts"); got != strings.Repeat(pod+"\n", count) {
-				return fmt.Errorf("%s has the starts %q, not %d: %v", pod, got, count, err)
+				return errors.Join(fmt.Errorf("%s has the starts %q, not %d", pod, got, count), err)
 			}
 			return nil
 		})

@@ -3,6 +3,7 @@
 package machines
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -33,7 +34,7 @@ func TestClaimedDataOutlivesRebootAndUninstall(t *testing.T) {
 		t.Helper()
 		harness.Eventually(t, func() error {
 			if got, err := c.try("", "exec", "db-0", "--", "cat", "/data/starts"); got != strings.Repeat("start\n", count) {
-				return fmt.Errorf("the starts are %q, not %d: %v", got, count, err)
+				return errors.Join(fmt.Errorf("the starts are %q, not %d", got, count), err)
 			}
 			return nil
 		})
