@@ -100,7 +100,7 @@ func (r registries) endpoints(host, repository string) (all []endpoint, err erro
 			return nil, fmt.Errorf("endpoint %q of mirror %s is not an http:// or https:// URL", address, host)
 		}
 		prefix := strings.TrimPrefix(path.Clean("/"+at.Path)+"/", "/v2/")
-		all = append(all, endpoint{setting(r.Configs, at.Host), at.Host, strings.TrimPrefix(prefix+mirrored, "/"), at.Scheme == "http", at.Host == host})
+		all = append(all, endpoint{setting(r.Configs, at.Host), at.Host, strings.TrimLeft(prefix+mirrored, "/"), at.Scheme == "http", at.Host == host})
 	}
 	if !slices.ContainsFunc(all, func(e endpoint) bool { return e.origin }) {
 		all = append(all, endpoint{hostSettings: setting(r.Configs, host), host: host, repository: repository, origin: true})
