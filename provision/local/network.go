@@ -29,6 +29,8 @@ const (
 	forwardingNote = "skiff turned ip_forward on"
 	// A route wider than this stands for "everything else", as a VPN's two halves do.
 	widestRange = 8
+	// From returnPriority up, a route only says where pods' packets come from. Clusters may share its range.
+	returnPriority = 1 << 30
 )
 
 func (p *Provider) bridge() string { return firewall.BridgePrefix + p.id }
@@ -58,7 +60,7 @@ func (p *Provider) Reserve() (ranges.Used, func(), error) {
 	}
 	used := ranges.Used{}
 	for _, route := range routes {
-		if to, name := links.PrefixOf(route.Dst), names[route.LinkIndex]; to.Bits() >= widestRange && name != p.bridge() {
+		if to, name := links.PrefixOf(route.Dst), names[route.LinkIndex]; to.Bits() >= widestRange && name != p.bridge() && route.Priority < returnPriority {
 			used[to] = strings.TrimSuffix("the host's route on "+name, " on ")
 		}
 	}
@@ -81,6 +83,13 @@ func (p *Provider) Connect(_ context.Context, cluster provider.Cluster, _ []prov
 	}
 	if err := links.SetAddress(bridge, addressesOnBridge(cluster, gateway)...); err != nil {
 		return err
+	}
+	// Where bridged packets are filtered, firewalld drops those from an IPv6 source that has no route back.
+	if pods := cluster.PodRange.Of(ranges.IPv6); pods.IsValid() {
+		index := bridge.Attrs().Index
+		if err := netlink.RouteReplace(&netlink.Route{LinkIndex: index, Dst: links.IPNet(pods), Priority: returnPriority + index}); err != nil {
+			return fmt.Errorf("add route to %s: %w", pods, err)
+		}
 	}
 	forwarding, err := os.ReadFile("/proc/sys/net/ipv4/ip_forward")
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"hash/crc32"
 	"net/netip"
 	"strings"
-	"time"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 
@@ -113,17 +113,15 @@ func (b *Bridge) writeChains(senders []netip.Prefix) (err error) {
 
 // Keep opens it again after each change to the host's rules, until ctx ends.
 func (b *Bridge) Keep(ctx context.Context) error {
-	var trouble complaints
+	ctx, cancel := context.WithCancel(ctx)
+	var opener sync.WaitGroup
+	defer opener.Wait()
+	defer cancel()
+	// Not in the follower's own time, which rests the longer for each wait for firewalld.
+	changed := make(chan struct{}, 1)
+	opener.Go(func() { repeat(ctx, changed, b.Open) })
 	return b.Host.InNetwork(func() error {
-		return iptables.Changes.Follow(ctx, func() error {
-			for trouble.note(ctx, b.Open(ctx)) {
-				select {
-				case <-ctx.Done():
-				case <-time.After(retryPause):
-				}
-			}
-			return nil
-		})
+		return iptables.Changes.Follow(ctx, func() error { notify(changed); return nil })
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"skiff/agent/network/servicerules"
 	"skiff/internal/enclosure"
 	"skiff/internal/iptables"
 	"skiff/internal/ranges"
@@ -73,10 +74,7 @@ func (k *Keeper) Want(needs Needs, firewallChanged bool) {
 	defer k.mu.Unlock()
 	if firewallChanged || !reflect.DeepEqual(needs, k.needs) {
 		k.needs = needs
-		select {
-		case k.changed <- struct{}{}:
-		default:
-		}
+		notify(k.changed)
 	}
 }
 
@@ -86,35 +84,34 @@ func (k *Keeper) Tried() <-chan struct{} { return k.tried }
 // Run meets the needs until ctx ends. What it has opened then stays open.
 func (k *Keeper) Run(ctx context.Context) {
 	tried := sync.OnceFunc(func() { close(k.tried) })
-	var retry <-chan time.Time
-	var trouble complaints
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-k.changed:
-		case <-retry:
-		}
+	repeat(ctx, k.changed, func(ctx context.Context) error {
+		defer tried()
 		k.mu.Lock()
 		needs := k.needs
 		k.mu.Unlock()
-		if retry = nil; trouble.note(ctx, k.meet(ctx, needs)) {
-			retry = time.After(retryPause)
-		}
-		tried()
-	}
+		return k.meet(ctx, needs)
+	})
 }
 
 func (k *Keeper) meet(ctx context.Context, needs Needs) error {
 	daemon, err := findFirewalld(ctx, enclosure.Host{})
+	if daemon == nil {
+		return errors.Join(err, k.chains.meet(needs, false))
+	}
+	defer daemon.close()
+	// This comes first, since it returns only once a reload is over.
+	z, err := daemon.zoning(needs.Addresses[0])
 	if err != nil {
 		return err
 	}
-	defer daemon.close()
-	if err := k.chains.meet(needs, daemon != nil); err != nil || daemon == nil {
+	// That may have taken the policies along. Pods stay shut off until they are back.
+	if forward, err := list(needs.PodRanges.Families()[0], "FORWARD"); err != nil || !forward.jumpsTo(servicerules.Prefix+forward.name) {
 		return err
 	}
-	return daemon.meet(needs)
+	if err := k.chains.meet(needs, true); err != nil {
+		return err
+	}
+	return daemon.change(nodeOwner, z.present, z.plan(needs))
 }
 
 // Remove takes away all that a node's Keeper has added. None may be running.
@@ -129,19 +126,33 @@ func remove(ctx context.Context, o owner, chainPrefix string) error {
 	return errors.Join(err, iptables.RemoveAll(chainPrefix))
 }
 
-// complaints logs each failure once, however often it repeats.
-type complaints struct{ last string }
+func notify(changed chan<- struct{}) {
+	select {
+	case changed <- struct{}{}:
+	default:
+	}
+}
 
-func (c *complaints) note(ctx context.Context, err error) (failed bool) {
-	if err == nil || ctx.Err() != nil {
-		c.last = ""
-		return false
+// repeat calls open after each notice, and until it succeeds. It logs each failure once.
+func repeat(ctx context.Context, changed <-chan struct{}, open func(context.Context) error) {
+	var retry <-chan time.Time
+	for said := ""; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-retry:
+		}
+		err := open(ctx)
+		if err == nil || ctx.Err() != nil {
+			said, retry = "", nil
+			continue
+		}
+		if err.Error() != said {
+			slog.Warn("cannot open the host's firewall for the cluster; still trying", "error", err)
+		}
+		said, retry = err.Error(), time.After(retryPause)
 	}
-	if err.Error() != c.last {
-		slog.Warn("cannot open the host's firewall for the cluster; still trying", "error", err)
-	}
-	c.last = err.Error()
-	return true
 }
 
 func within(family ranges.Family, prefixes []netip.Prefix) []netip.Prefix {

@@ -63,14 +63,6 @@ func (z zoning) bySource(sender netip.Prefix) string {
 	return ""
 }
 
-func (f *firewalld) meet(needs Needs) error {
-	z, err := f.zoning(needs.Addresses[0])
-	if err != nil {
-		return err
-	}
-	return f.change(nodeOwner, z.present, z.plan(needs))
-}
-
 func (z zoning) plan(needs Needs) (wanted entries) {
 	o, internal := nodeOwner, slices.Clone(needs.Internal)
 	for _, port := range needs.Public {
