@@ -102,11 +102,7 @@ func TestDNSFollowsTheSpecification(t *testing.T) {
 	} {
 		t.Run(families, func(t *testing.T) {
 			t.Parallel()
-			c := harness.New(t)
-			nodeRange := netip.PrefixFrom(netip.MustParseAddr(c.HostAddress()), 24).Masked()
-			c.Up("--nodes", "2", "-f", c.WriteFile("ranges.yaml", fmt.Sprintf("{node-range: %s, pod-range: %q}", nodeRange, podRange)))
-			c.LoadImages()
-			checkDNSNames(t, c, "named-"+families)
+			checkDNSNames(t, harness.UpWith(t, 2, "pod-range: "+podRange+"\n"), "named-"+families)
 		})
 	}
 }
@@ -153,9 +149,9 @@ func checkDNSNames(t *testing.T, c *harness.Cluster, name string) {
 	}
 
 	// The C library's way: /etc/hosts, and names that the search list completes.
-	output, err := c.Shell(name, `hostname -f; hostname -i; for name in kubernetes.default kubernetes.default.svc web web.default `+name+`.headless; do ping -c1 -W1 -w1 $name | head -1 & done; wait`)
+	output, err := c.Shell(name, `grep $(hostname) /etc/hosts; for name in kubernetes.default kubernetes.default.svc web web.default `+name+`.headless; do ping -c1 -W1 -w1 $name | head -1 & done; wait`)
 	harness.Check(t, err)
-	mustContain(t, output, name+".headless.default.svc.cluster.local\n", named.Status.PodIP, "PING kubernetes.default ("+api, "PING kubernetes.default.svc ("+api,
+	mustContain(t, output, named.Status.PodIP+"\t"+name+".headless.default.svc.cluster.local\t"+name+"\n", "PING kubernetes.default ("+api, "PING kubernetes.default.svc ("+api,
 		"PING web (", "PING web.default (", "PING "+name+".headless (")
 
 	c.Apply(service("alias", "type: ExternalName, externalName: web.default.svc.cluster.local"))
