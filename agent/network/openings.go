@@ -107,7 +107,13 @@ func (n *Network) keepFirewall(ctx context.Context, start func(func())) {
 			}
 		})
 	}
-	if !n.config.Host.Outside && !n.config.LeaveFirewall {
+	switch {
+	case n.config.Host.Outside:
+	case n.config.LeaveFirewall:
+		if err := firewall.Remove(ctx); err != nil {
+			slog.Warn("cannot close what earlier runs opened in the firewall", "error", err)
+		}
+	default:
 		start(func() { n.firewall.Run(ctx) })
 		await(ctx, n.firewall.Tried())
 	}

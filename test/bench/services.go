@@ -133,7 +133,7 @@ func (s *serviceSet) growTo(ctx context.Context, count int) error {
 				break
 			}
 			if ctx.Err() != nil {
-				return fmt.Errorf("Service %s never answered: %w", service.slice.Name, err)
+				return fmt.Errorf("the Service %s never answered: %w", service.slice.Name, err)
 			}
 			time.Sleep(breather)
 		}

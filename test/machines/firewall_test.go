@@ -105,8 +105,11 @@ func awaitReach(t *testing.T, wanted bool, from *harness.Machine, address netip.
 	t.Helper()
 	for _, port := range ports {
 		harness.Eventually(t, func() error {
-			if err := reaches(from, address, port); (err == nil) != wanted {
-				return fmt.Errorf("from %s, port %d of %s should be open: %t; got %v", from.Name, port, address, wanted, err)
+			switch err := reaches(from, address, port); {
+			case wanted && err != nil:
+				return fmt.Errorf("from %s: %w", from.Name, err)
+			case !wanted && err == nil:
+				return fmt.Errorf("%s reaches port %d of %s", from.Name, port, address)
 			}
 			return nil
 		})
@@ -307,6 +310,10 @@ func firewallsComeLater(t *testing.T, backEnd string) {
 			return err
 		})
 	}
+	m.Run("ufw --force enable")
+	awaitReach(t, true, stranger, m.Address, 6443)
+	m.Run("skiff install master --firewall leave")
+	awaitReach(t, false, stranger, m.Address, 6443)
 }
 
 func TestLocalNodesWorkBehindAFirewall(t *testing.T) { forEachFirewall(t, localNodesBehind) }
