@@ -14,6 +14,7 @@ func TestNFS(t *testing.T) {
 	c := harness.New(t)
 	export := c.Dir + "/export"
 	harness.Check(t, os.MkdirAll(export+"/a b", 0o755))
+	//nolint:misspell // exportfs is a program
 	mountServer(t, `
 		mount -t nfsd nfsd /proc/fs/nfsd
 		exportfs -o rw,fsid=0,no_root_squash,no_subtree_check "*:$1"
