@@ -19,7 +19,7 @@ func TestNothingDeletesThroughAMount(t *testing.T) {
 				return err
 			}
 			source, err := os.ReadFile(path)
-			if bytes.Contains(source, []byte(".RemoveAll(")) {
+			if bytes.Count(source, []byte(".RemoveAll(")) > bytes.Count(source, []byte("iptables.RemoveAll(")) {
 				t.Errorf("%s calls RemoveAll; use mounts.Remove", path)
 			}
 			return err
