@@ -186,6 +186,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	a := &agent{engine: engine}
 	a.node = node.NewReporter(node.Options{
 		Client: client, Events: events, Images: store, Name: config.NodeName, Addresses: func() ranges.Addresses { return a.network.Addresses() }, Labels: config.Labels, Taints: config.Taints,
+		InCloud: config.InCloud, AwaitCloud: config.AwaitCloud, ProviderID: config.ProviderID,
 		Capacity: capacity, Allocatable: allocatable, OnReady: config.Ready, Annotations: map[string]string{localvolume.DirAnnotation: config.VolumesDir},
 	})
 	if err := a.openMounts(ctx, config, client, events); err != nil {
@@ -194,6 +195,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 	metrics := prometheus.NewRegistry()
 	a.network, err = network.New(network.Config{
 		Client: client, Events: events, NodeName: config.NodeName, Delegated: config.UseCNI, Plugins: config.plugins(),
+		InCloud: config.InCloud, CloudRoutes: config.CloudRoutes, GuardMetadata: config.InCloud && !config.PodsReachMetadata,
 		NodeAddresses: addresses, Locate: func() (ranges.Addresses, error) { return locate(master.Host, config.NodeAddress, addresses) },
 		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.nodeChanged, Metrics: metrics,
 		Server: master.Host, ToolsPort: config.Port, LeaveFirewall: config.LeaveFirewall, Host: enclosure.Host{Outside: config.LocalNode}, HostBridge: config.LocalBridge,

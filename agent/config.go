@@ -40,6 +40,15 @@ type Config struct {
 	NodeAddress ranges.Addresses
 	// UseCNI hands pod networking to a CNI plugin.
 	UseCNI bool
+	// CloudRoutes leaves the way to other nodes' pods to the cloud.
+	CloudRoutes bool
+	// InCloud leaves the Node's addresses to a cloud's controller. With AwaitCloud, that
+	// needs no pod, so Ready waits for it too.
+	InCloud, AwaitCloud bool
+	// ProviderID is given to a Node that has none.
+	ProviderID string
+	// PodsReachMetadata lets pods in a cloud have the machine's credentials.
+	PodsReachMetadata bool
 	// Port is where metrics tools reach the node API. With zero, they cannot.
 	Port int
 	// LeaveFirewall keeps the agent from opening the machine's firewall for the cluster.

@@ -67,7 +67,7 @@ func upCommand() *cli.Command {
 		Description: "Returns once the cluster can run pods. Safe to repeat and to interrupt.\nDefaults apply only to a new cluster. Removing a node asks first.",
 		Flags: []cli.Flag{
 			fileFlag(), nameFlag(),
-			&cli.StringFlag{Name: "provider", Usage: "where machines come from: local, ssh or vagrant", DefaultText: provision.LocalProvider},
+			&cli.StringFlag{Name: "provider", Usage: "where machines come from: local, ssh, vagrant or gce", DefaultText: provision.LocalProvider},
 			&cli.StringFlag{Name: "nodes", Usage: "have `N` nodes in all", DefaultText: "1"},
 			&cli.StringFlag{Name: "masters", Usage: "run a master on the first `M` of them", DefaultText: "1"},
 			&cli.BoolFlag{Name: "dry-run", Usage: "only show what would be done", DisableDefaultText: true},
@@ -128,7 +128,7 @@ func initCommand() *cli.Command {
 		Name: "init", Usage: "Write a commented cluster.yaml", Args: true, ArgsUsage: "[FILE]",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "name", Usage: "the cluster's `NAME`", Value: provision.DefaultName},
-			&cli.StringFlag{Name: "provider", Usage: "where machines come from: local, ssh or vagrant", Value: provision.LocalProvider},
+			&cli.StringFlag{Name: "provider", Usage: "where machines come from: local, ssh, vagrant or gce", Value: provision.LocalProvider},
 		},
 		Action: func(c *cli.Context) error {
 			if c.NArg() > 1 {

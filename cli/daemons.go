@@ -19,6 +19,7 @@ import (
 
 	"skiff/agent"
 	"skiff/agent/cri"
+	"skiff/internal/gce"
 	"skiff/internal/links"
 	"skiff/internal/marks"
 	"skiff/internal/ranges"
@@ -85,6 +86,7 @@ func required(name string) error {
 }
 
 func masterSettings(config *master.Config) []setting {
+	var cloud gce.Cluster
 	return []setting{
 		{name: "data-dir", usage: "keep the cluster's objects, keys and admin.kubeconfig in `DIR`", set: verbatim(&config.DataDir)},
 		{name: "listen", usage: "serve the API on `ADDRESS:PORT`", fallback: master.DefaultListen, set: parsed(&config.Listen, parseListen)},
@@ -101,9 +103,17 @@ func masterSettings(config *master.Config) []setting {
 		{name: "service-range", usage: "take Services' addresses from `RANGE`: IPv4, IPv6, or both with a comma", shown: ranges.DefaultServices,
 			set: parsed(&config.ServiceRange, ranges.ParsePrefixes)},
 		{name: "pod-range", usage: "share out `RANGE` among the nodes: IPv4, IPv6, or both with a comma", shown: ranges.DefaultPods, set: parsed(&config.PodRange, ranges.ParsePrefixes)},
+		{name: "cloud-provider", usage: "leave load balancers to the `CLOUD`: external, for a cloud controller manager, or gce",
+			set: func(text string) error {
+				if config.ExternalCloud, config.GCE = text == provider.ExternalCloud, nil; text == provider.GCECloud {
+					config.GCE = &cloud
+				}
+				return provider.CheckCloud(text)
+			}},
+		{name: "cloud-settings", usage: "where the cluster is in gce: `KEY=VALUE`, as skiff up gives them", many: true, set: pairs(cloud.Set)},
 		{name: "addons", usage: "keep the manifests in `DIR` applied", shown: master.AddonsFolder + " in the data directory", set: verbatim(&config.Addons)},
 		{name: "scheduler-settings", usage: "the `FILE` that says how the scheduler compares nodes", set: verbatim(&config.SchedulerSettings)},
-		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler, loadbalancer, ingress, binder, localvolumes", many: true,
+		{name: "disable", usage: "run without these `PARTS`: controllers, scheduler, loadbalancer, ingress, binder, localvolumes, podranges", many: true,
 			set: func(part string) error {
 				config.Disable = append(config.Disable, master.Part(part))
 				return nil
@@ -152,10 +162,21 @@ func agentSettings(config *agent.Config) []setting {
 			}},
 		{name: "node-address", usage: "the `ADDRESS` at which other nodes reach this one, or one of each IP family", shown: "the one that reaches the master",
 			set: parsed(&config.NodeAddress, ranges.ParseAddresses)},
-		{name: "network", usage: "the `KIND` of pod network: builtin, or cni to leave it to a plugin", fallback: provider.BuiltInNetwork,
+		{name: "network", usage: "the `KIND` of pod network: builtin; cloud, to leave routes to that; or cni, to leave all to a plugin", fallback: provider.BuiltInNetwork,
 			set: func(text string) error {
-				config.UseCNI = text == provider.CNINetwork
+				config.UseCNI, config.CloudRoutes = text == provider.CNINetwork, text == provider.CloudNetwork
 				return provider.CheckNetwork(text)
+			}},
+		{name: "cloud-provider", usage: "have the `CLOUD`'s controller describe the node: external or gce",
+			set: func(text string) error {
+				config.InCloud, config.AwaitCloud, config.Taints = true, text == provider.GCECloud, append(config.Taints, marks.Uninitialized)
+				return provider.CheckCloud(text)
+			}},
+		{name: "provider-id", usage: "the machine's `ID` in its cloud", shown: "what the controller finds", set: verbatim(&config.ProviderID)},
+		{name: "pod-metadata", usage: "in a cloud, `WHETHER` pods reach its metadata server: refuse or allow", fallback: provider.RefuseMetadata,
+			set: func(text string) error {
+				config.PodsReachMetadata = text == provider.AllowMetadata
+				return provider.CheckPodMetadata(text)
 			}},
 		{name: "data-dir", usage: "keep images and pods in `DIR`", fallback: agent.DefaultDataDir, set: verbatim(&config.DataDir)},
 		{name: "volumes-dir", usage: "keep the default class's volumes in `DIR`", shown: "local-volumes in data-dir", set: verbatim(&config.VolumesDir)},

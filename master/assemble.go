@@ -11,6 +11,7 @@ import (
 	"skiff/master/apiserver"
 	"skiff/master/auth"
 	"skiff/master/bootstrap"
+	"skiff/master/cloud"
 	"skiff/master/control"
 	"skiff/master/controllers/attachments"
 	"skiff/master/controllers/autoscalers"
@@ -79,7 +80,7 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 	if config.runs(Controllers) {
 		api.Components = append(api.Components, "controller-manager")
 		namespaces.Start(ctx, h, tokens, rootCA)
-		nodes.Start(ctx, h, network, config.PodRange)
+		nodes.Start(ctx, h, network, config.sharedOut())
 		replicas.Start(ctx, h)
 		deployments.Start(ctx, h)
 		statefulsets.Start(ctx, h)
@@ -88,7 +89,11 @@ func assemble(ctx context.Context, config *Config, view *store.Store, member *et
 		cronjobs.Start(ctx, h)
 		autoscalers.Start(ctx, h, api.Loopback, aggregator.GroupVersions)
 		endpoints.Start(ctx, h)
-		balancers.Start(ctx, h, balancers.Config{Services: config.runs(LoadBalancer), Ingresses: config.runs(Ingress), APIPort: advertised.Port()})
+		if config.GCE != nil {
+			cloud.Start(ctx, h, *config.GCE, config.runs(LoadBalancer))
+		}
+		onNodes := config.runs(LoadBalancer) && config.GCE == nil && !config.ExternalCloud
+		balancers.Start(ctx, h, balancers.Config{Services: onNodes, Ingresses: config.runs(Ingress), APIPort: advertised.Port()})
 		garbage.Start(ctx, h, config.Retention)
 		join.ExpireTokens(ctx, h)
 		policies.Start(ctx, h)

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"skiff/internal/gce"
 	"skiff/internal/ranges"
 	"skiff/master/controllers/garbage"
 	"skiff/master/kinds"
@@ -37,6 +38,9 @@ type Config struct {
 	RuntimeConfig map[string]bool
 	// Disable names parts of the master to leave out.
 	Disable []Part
+	// ExternalCloud leaves load balancers to a cloud controller manager. With GCE set, the master is that itself.
+	ExternalCloud bool
+	GCE           *gce.Cluster
 	// Addons is the folder whose manifests are kept applied. The default is AddonsFolder in DataDir.
 	Addons string
 	// SchedulerSettings names a file that says how the scheduler compares nodes.
@@ -61,6 +65,8 @@ const (
 	// These two stand in for controllers that a cluster may have of its own.
 	LoadBalancer Part = "loadbalancer"
 	Ingress      Part = "ingress"
+	// PodRanges gives each node its part of the pod range, unless a cloud's controller does.
+	PodRanges Part = "podranges"
 	// Binder is the controller that binds claims to volumes. Without it there is no default class either.
 	Binder Part = "binder"
 	// LocalVolumes is the default StorageClass and its provisioner.
@@ -68,6 +74,14 @@ const (
 )
 
 func (c *Config) runs(part Part) bool { return !slices.Contains(c.Disable, part) }
+
+// sharedOut is the range that the master gives to nodes, if it does.
+func (c *Config) sharedOut() ranges.Prefixes {
+	if !c.runs(PodRanges) || c.GCE != nil && c.GCE.Aliases {
+		return ranges.Prefixes{}
+	}
+	return c.PodRange
+}
 
 // DefaultListen is the default for Config.Listen.
 const DefaultListen = ":6443"
@@ -85,8 +99,13 @@ func (c *Config) complete() error {
 	if c.DataDir == "" {
 		return errors.New("the master needs a data directory")
 	}
+	if c.GCE != nil {
+		if err := c.GCE.Check(); err != nil {
+			return err
+		}
+	}
 	for _, part := range c.Disable {
-		if parts := []Part{Controllers, Scheduler, LoadBalancer, Ingress, Binder, LocalVolumes}; !slices.Contains(parts, part) {
+		if parts := []Part{Controllers, Scheduler, LoadBalancer, Ingress, Binder, LocalVolumes, PodRanges}; !slices.Contains(parts, part) {
 			return fmt.Errorf("disable: %q is not one of %v", part, parts)
 		}
 	}

@@ -25,6 +25,7 @@ import (
 
 	"skiff/internal/datadir"
 	"skiff/internal/ranges"
+	"skiff/provision/gce"
 	"skiff/provision/provider"
 	"skiff/provision/ssh"
 	"skiff/provision/vagrant"
@@ -86,7 +87,7 @@ func usualHome(name, kind string) string {
 	if os.Geteuid() == 0 || !filepath.IsAbs(own) {
 		return systemHome
 	}
-	if _, err := os.Stat(filepath.Join(own, "clusters", name)); err == nil || kind == SSHProvider || kind == VagrantProvider {
+	if _, err := os.Stat(filepath.Join(own, "clusters", name)); err == nil || kind != "" && kind != LocalProvider {
 		return own
 	}
 	return systemHome
@@ -96,6 +97,8 @@ func (c *Cluster) providerFor(spec Spec, warn func(string)) (provider.Provider, 
 	switch extras := spec.Extras; spec.Provider {
 	case SSHProvider:
 		return ssh.New(extras.SSH, extras.Binaries, warn), nil
+	case GCEProvider:
+		return gce.New(c.dir, extras.GCE, extras.Binaries, warn)
 	case VagrantProvider:
 		return vagrant.New(c.dir, extras.Vagrant, extras.Binaries, warn), nil
 	}
@@ -200,13 +203,22 @@ func (c *Cluster) siblingRanges() ranges.Used {
 func (c *Cluster) describe(spec Spec) provider.Cluster {
 	return provider.Cluster{
 		Context: c.Context(), Owner: fmt.Sprintf("%s at %s", spec.Name, spec.master().Address), Master: spec.master(),
-		NodeRange: spec.NodeRange, PodRange: spec.PodRange, ServiceRange: spec.ServiceRange, Network: spec.Network, APIHost: spec.Extras.APIHost, Disable: spec.Extras.Disable,
+		NodeRange: spec.NodeRange, PodRange: spec.PodRange, ServiceRange: spec.ServiceRange, Nodes: len(spec.Machines),
+		Network: spec.Network, CloudProvider: spec.CloudProvider, PodMetadata: spec.Extras.PodMetadata, APIHost: spec.Extras.APIHost, Disable: spec.Extras.Disable,
 	}
+}
+
+// apiHost is empty if operators reach the master at its own address.
+func (c *Cluster) apiHost() string {
+	if cloud, inCloud := c.provider.(provider.Cloud); inCloud {
+		return cloud.APIHost()
+	}
+	return c.Spec.Extras.APIHost
 }
 
 // Server is the URL of the cluster's API, as its administrator's kubeconfig has it.
 func (c *Cluster) Server() string {
-	return "https://" + net.JoinHostPort(cmp.Or(c.Spec.Extras.APIHost, c.Spec.master().Address.String()), strconv.Itoa(provider.APIPort))
+	return "https://" + net.JoinHostPort(cmp.Or(c.apiHost(), c.Spec.master().Address.String()), strconv.Itoa(provider.APIPort))
 }
 
 func shown(reporter Reporter, title string, work func() error) error {

@@ -45,6 +45,9 @@ func (c *Cluster) Purge(ctx context.Context, reporter Reporter) error {
 		if errors.Is(err, provider.ErrUnreachable) {
 			err = fmt.Errorf("%w\nRun this again once it is back. If it is gone for good, delete %s", err, c.dir)
 		}
+		if cloud, inCloud := c.provider.(provider.Cloud); inCloud && err == nil {
+			err = reporter.Step("Delete the network, the load balancers and the master's account", func() error { return cloud.Purge(ctx) })
+		}
 		if err != nil {
 			return err
 		}

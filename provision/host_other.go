@@ -10,7 +10,7 @@ import (
 )
 
 func newLocal(string) (provider.Provider, error) {
-	return nil, errors.New("local nodes need Linux; use the ssh or the vagrant provider")
+	return nil, errors.New("local nodes need Linux; use the ssh, vagrant or gce provider")
 }
 
 func discard(dir string) error { return os.RemoveAll(dir) }

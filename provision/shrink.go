@@ -26,7 +26,7 @@ import (
 const longestDrain = 5 * time.Minute
 
 // hostPathsLost says where on a machine they go with it.
-var hostPathsLost = map[string]string{LocalProvider: "/var/lib/", SSHProvider: "/var/lib/kubelet/", VagrantProvider: "/"}
+var hostPathsLost = map[string]string{LocalProvider: "/var/lib/", SSHProvider: "/var/lib/kubelet/", VagrantProvider: "/", GCEProvider: "/"}
 
 // shrink removes the nodes that are no longer wanted.
 func (b *bringUp) shrink(ctx context.Context) error {

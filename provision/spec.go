@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"skiff/internal/ranges"
+	"skiff/provision/gce"
 	"skiff/provision/provider"
 	"skiff/provision/ssh"
 	"skiff/provision/vagrant"
@@ -23,6 +24,7 @@ const (
 	LocalProvider   = "local"
 	SSHProvider     = "ssh"
 	VagrantProvider = "vagrant"
+	GCEProvider     = "gce"
 )
 
 // mostNodes is far more than any range has room for.
@@ -36,7 +38,7 @@ type Spec struct {
 	Machines               []provider.Machine
 	NodeRange              netip.Prefix
 	PodRange, ServiceRange ranges.Prefixes
-	Network                string
+	Network, CloudProvider string
 	// Extras are nil unless there is a file, which is then the whole truth about them.
 	Extras *Extras
 }
@@ -49,10 +51,13 @@ type Extras struct {
 	AddOns  []string            `yaml:"add-ons,omitempty"`
 	// Disable names built-in add-ons to run without.
 	Disable []string `yaml:"disable,omitempty"`
+	// PodMetadata is the agents' setting.
+	PodMetadata string `yaml:"pod-metadata,omitempty"`
 	// Binaries has a Linux build of Skiff for each other architecture.
 	Binaries map[string]string `yaml:"binaries,omitempty"`
 	SSH      ssh.Settings      `yaml:"ssh,omitempty"`
 	Vagrant  vagrant.Settings  `yaml:"vagrant,omitempty"`
+	GCE      gce.Settings      `yaml:"gce,omitempty"`
 }
 
 // ParseCount reads a number of things, of which there must be one at least.
@@ -66,7 +71,7 @@ func ParseCount(text string) (int, error) {
 
 // CheckProvider refuses a name that is not one.
 func CheckProvider(name string) error {
-	if all := []string{LocalProvider, SSHProvider, VagrantProvider}; name != "" && !slices.Contains(all, name) {
+	if all := []string{LocalProvider, SSHProvider, VagrantProvider, GCEProvider}; name != "" && !slices.Contains(all, name) {
 		return fmt.Errorf("unknown provider %q; the providers are %s", name, strings.Join(all, ", "))
 	}
 	return nil
@@ -102,7 +107,7 @@ func (s Spec) machine(name string) (found provider.Machine, exists bool) {
 func (s Spec) over(stored Spec) (Spec, error) {
 	s.Provider = cmp.Or(s.KindOfProvider(), stored.Provider, LocalProvider)
 	s.NodeRange, s.PodRange, s.ServiceRange = cmp.Or(s.NodeRange, stored.NodeRange), cmp.Or(s.PodRange, stored.PodRange), cmp.Or(s.ServiceRange, stored.ServiceRange)
-	s.Network = cmp.Or(s.Network, stored.Network)
+	s.Network, s.CloudProvider = cmp.Or(s.Network, stored.Network), cmp.Or(s.CloudProvider, stored.CloudProvider)
 	s.Extras = cmp.Or(s.Extras, stored.Extras, &Extras{})
 	if s.Machines == nil {
 		s.Machines = stored.Machines
@@ -115,8 +120,16 @@ func (s Spec) over(stored Spec) (Spec, error) {
 		return s, err
 	case stored.Provider != "" && s.Provider != stored.Provider:
 		return s, fmt.Errorf("the cluster's provider is %s and cannot change; give the new cluster another name", stored.Provider)
-	case stored.Provider != "" && (s.Network == provider.CNINetwork) != (stored.Network == provider.CNINetwork):
+	case stored.Provider != "" && cmp.Or(s.Network, provider.BuiltInNetwork) != cmp.Or(stored.Network, provider.BuiltInNetwork):
 		return s, fmt.Errorf("the cluster's network is %s and cannot change; give the new cluster another name", cmp.Or(stored.Network, provider.BuiltInNetwork))
+	case stored.Provider != "" && s.CloudProvider != stored.CloudProvider:
+		return s, errors.New("a cluster cannot be given a cloud-provider later; give the new cluster another name")
+	case s.Provider == GCEProvider && s.CloudProvider != "":
+		return s, errors.New("with the gce provider, the master is the cloud-provider; leave that out")
+	case s.Provider == GCEProvider && (s.PodRange.Of(ranges.IPv6).IsValid() || s.ServiceRange.Of(ranges.IPv6).IsValid()):
+		return s, errors.New("the gce provider has only IPv4")
+	case s.Provider != GCEProvider && s.Network == provider.CloudNetwork && s.CloudProvider == "":
+		return s, errors.New("network: cloud needs cloud-provider: external, whose controller makes the routes")
 	case s.Masters != 1:
 		return s, errOneMaster
 	case s.Nodes > mostNodes:
@@ -167,12 +180,20 @@ func (s Spec) settle(stored Spec, used ranges.Used) (Spec, error) {
 	}
 	var problems []string
 	// The node range also holds its own two ends and the gateway.
-	if room := 1<<(32-s.NodeRange.Bits()) - 3; s.NodeRange.IsValid() && s.Nodes > room {
+	spare := 3
+	if s.Provider == GCEProvider {
+		spare++ // Google keeps the last but one
+	}
+	if room := 1<<(32-s.NodeRange.Bits()) - spare; s.NodeRange.IsValid() && s.Nodes > room {
 		problems = append(problems, fmt.Sprintf("node-range %s has room for %d", s.NodeRange, max(room, 0)))
 	}
 	for _, pods := range s.PodRange.All() {
-		if room := ranges.Shares(pods); s.Nodes > room {
-			problems = append(problems, fmt.Sprintf("pod-range %s has room for %d, at a /%d each", pods, room, ranges.Share(pods, 0).Bits()))
+		room, bits := ranges.Shares(pods), ranges.Share(pods, 0).Bits()
+		if own := s.Extras.GCE.ShareBits(); own != 0 && s.Provider == GCEProvider {
+			room, bits = ranges.Size(pods)>>(32-own), own
+		}
+		if s.Nodes > room {
+			problems = append(problems, fmt.Sprintf("pod-range %s has room for %d, at a /%d each", pods, room, bits))
 		}
 	}
 	if len(problems) > 0 {

@@ -79,8 +79,16 @@ func ReadSpec(path string) (Spec, error) {
 			}
 			return path, err
 		}),
-		"ssh":     yamlfile.Mapping(extras.SSH.Setters(file)),
-		"vagrant": yamlfile.Mapping(extras.Vagrant.Setters(ParseCount)),
+		"ssh":          yamlfile.Mapping(extras.SSH.Setters(file)),
+		"vagrant":      yamlfile.Mapping(extras.Vagrant.Setters(ParseCount)),
+		"gce":          yamlfile.Mapping(extras.GCE.Setters()),
+		"pod-metadata": yamlfile.Text(func(text string) error { extras.PodMetadata = text; return provider.CheckPodMetadata(text) }),
+		"cloud-provider": yamlfile.Text(func(text string) error {
+			if spec.CloudProvider = text; text != provider.ExternalCloud {
+				return fmt.Errorf("%q is not %s; for Compute Engine, write provider: gce", text, provider.ExternalCloud)
+			}
+			return nil
+		}),
 	}
 	for key, set := range setters {
 		setters[key] = func(value *yaml.Node) error { seen = seen || value.ShortTag() != "!!null"; return set(value) }
@@ -171,7 +179,7 @@ func parseRole(text string) (master bool, err error) {
 }
 
 func parseBuiltIn(text string) (string, error) {
-	if all := []string{"ingress", "loadbalancer", "localvolumes"}; !slices.Contains(all, text) {
+	if all := []string{"ingress", "loadbalancer", "localvolumes", "podranges"}; !slices.Contains(all, text) {
 		return "", fmt.Errorf("%q is not one of the built-in add-ons that can be switched off: %s", text, strings.Join(all, ", "))
 	}
 	return text, nil
@@ -212,15 +220,16 @@ func (s Spec) MarshalYAML() (any, error) {
 		Taints  []string          `yaml:"taints,omitempty"`
 	}
 	document := struct {
-		Name         string          `yaml:"name"`
-		Provider     string          `yaml:"provider"`
-		Machines     []machine       `yaml:"machines"`
-		NodeRange    *netip.Prefix   `yaml:"node-range,omitempty"`
-		PodRange     ranges.Prefixes `yaml:"pod-range"`
-		ServiceRange ranges.Prefixes `yaml:"service-range"`
-		Network      string          `yaml:"network,omitempty"`
-		Extras       `yaml:",inline"`
-	}{Name: s.Name, Provider: s.Provider, PodRange: s.PodRange, ServiceRange: s.ServiceRange, Network: s.Network, Extras: *s.Extras}
+		Name          string          `yaml:"name"`
+		Provider      string          `yaml:"provider"`
+		Machines      []machine       `yaml:"machines"`
+		NodeRange     *netip.Prefix   `yaml:"node-range,omitempty"`
+		PodRange      ranges.Prefixes `yaml:"pod-range"`
+		ServiceRange  ranges.Prefixes `yaml:"service-range"`
+		Network       string          `yaml:"network,omitempty"`
+		CloudProvider string          `yaml:"cloud-provider,omitempty"`
+		Extras        `yaml:",inline"`
+	}{Name: s.Name, Provider: s.Provider, PodRange: s.PodRange, ServiceRange: s.ServiceRange, Network: s.Network, CloudProvider: s.CloudProvider, Extras: *s.Extras}
 	if s.NodeRange.IsValid() {
 		document.NodeRange = &s.NodeRange
 	}

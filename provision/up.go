@@ -238,6 +238,7 @@ func (b *bringUp) prepare(ctx context.Context) error {
 
 func (b *bringUp) found(ctx context.Context) error {
 	return b.once(provider.FoundStep, func() (err error) {
+		b.target.APIHost = b.apiHost()
 		if b.admin, err = b.provider.Found(ctx, b.target); err != nil {
 			return fmt.Errorf("node %s: %w", b.target.Master.Name, err)
 		}

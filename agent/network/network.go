@@ -28,6 +28,7 @@ import (
 	"skiff/agent/network/clusterdns"
 	"skiff/agent/network/delegate"
 	"skiff/agent/network/firewall"
+	"skiff/agent/network/healthcheck"
 	"skiff/agent/network/ingress"
 	"skiff/agent/network/servicerules"
 	"skiff/internal/enclosure"
@@ -49,6 +50,13 @@ type Config struct {
 	Locate        func() (ranges.Addresses, error)
 	// Delegated leaves pods' links, routes, host ports and policies to a CNI plugin.
 	Delegated bool
+	// InCloud has the node answer a load balancer's health checks. It routes nothing directly,
+	// since a cloud drops packets from addresses that it has not given the machine.
+	InCloud bool
+	// CloudRoutes says that the cloud knows the way to each node's pods.
+	CloudRoutes bool
+	// GuardMetadata keeps pods from the cloud's metadata server.
+	GuardMetadata bool
 	// Plugins are those that Attach then calls.
 	Plugins delegate.Dirs
 	// Server is the master's URL, and ToolsPort that of the node API, or zero.
@@ -168,6 +176,9 @@ func (n *Network) Run(ctx context.Context) (err error) {
 				close(n.ready)
 				parts.Go(func() { n.guardRules(ctx) })
 				parts.Go(func() { n.ingress.Run(ctx) })
+				if n.config.InCloud {
+					parts.Go(func() { healthcheck.ServeNode(ctx) })
+				}
 				ready = true
 			}
 			if err != nil {

@@ -63,8 +63,11 @@ func (n *Network) firewallNeeds() firewall.Needs {
 	}
 	tcp := func(number int) firewall.Port { return firewall.Port{Protocol: "tcp", Number: uint16(number)} }
 	needs.Public, needs.Internal = []firewall.Port{tcp(n.ownAPIPort())}, []firewall.Port{tcp(n.config.ToolsPort)}
-	if needs.Peers = servicerules.Merge(needs.Peers); needs.Routed && len(needs.Peers) > 0 {
+	if needs.Peers = servicerules.Merge(needs.Peers); needs.Routed && len(needs.Peers) > 0 && !n.config.CloudRoutes {
 		needs.Internal = append(needs.Internal, firewall.Port{Protocol: "udp", Number: servicerules.OverlayPort})
+	}
+	if n.config.InCloud {
+		needs.Public = append(needs.Public, tcp(ingressclass.NodeHealthPort))
 	}
 	if n.ingress.Serving() {
 		needs.Public = append(needs.Public, tcp(ingressclass.PlainPort), tcp(ingressclass.TLSPort))

@@ -23,9 +23,11 @@ var overlayOverhead = map[ranges.Family]int{ranges.IPv4: 50, ranges.IPv6: 70}
 // overlay is a VXLAN link for both families, made when the first peer needs it. A node's
 // hardware address on it follows from its pod range, so nodes need exchange nothing.
 type overlay struct {
-	own  peer
-	mtu  int
-	link netlink.Link
+	own peer
+	mtu int
+	// always has even neighbours use it.
+	always bool
+	link   netlink.Link
 }
 
 // carrier is the family of the outer packets. It is one of the cluster's, whose rules

@@ -86,8 +86,11 @@ func (n *Network) route(r routing) (err error) {
 	for _, to := range r.own.podRanges.All() {
 		wanted[to] = toSink
 	}
-	overlay := overlay{own: r.own, mtu: mtu}
+	overlay := overlay{own: r.own, mtu: mtu, always: n.config.InCloud}
 	var unreachable error
+	if n.config.CloudRoutes {
+		r.peers = nil
+	}
 	for _, peer := range r.peers {
 		for _, family := range r.own.podRanges.Families() {
 			to := peer.podRanges.Of(family)
@@ -178,7 +181,7 @@ func routeTo(peer peer, to netip.Prefix, overlay *overlay) (*netlink.Route, int,
 		return nil, 0, nil
 	}
 	family := ranges.FamilyOf(to.Addr())
-	if address := peer.addresses.Of(family); address.IsValid() && overlay.own.addresses.Of(family).IsValid() {
+	if address := peer.addresses.Of(family); !overlay.always && address.IsValid() && overlay.own.addresses.Of(family).IsValid() {
 		if way, _ := pathTo(address); way != nil && way.direct {
 			return &netlink.Route{LinkIndex: way.link, Gw: address.AsSlice()}, way.mtu, nil
 		}

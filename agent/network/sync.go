@@ -84,7 +84,7 @@ func (n *Network) sync() error {
 		proxy := k.proxies[family]
 		proxy.Update(servicerules.Node{
 			Name: n.config.NodeName, Zone: own.Labels[corev1.LabelTopologyZone], Address: wanted.own.addresses.Of(family),
-			PodRange: k.podRanges.Of(family), DNS: n.dnsIn(k.podRanges.Of(family)), Delegated: n.config.Delegated,
+			PodRange: k.podRanges.Of(family), DNS: n.dnsIn(k.podRanges.Of(family)), Delegated: n.config.Delegated, GuardMetadata: n.config.GuardMetadata,
 		}, n.catalog, changed)
 		if failure := proxy.Install(around[family]); failure != nil {
 			err = fmt.Errorf("install Service rules: %w", failure)

@@ -26,6 +26,7 @@ import (
 	"skiff/agent/cri"
 	"skiff/agent/images"
 	"skiff/agent/machine"
+	"skiff/internal/marks"
 	"skiff/internal/ranges"
 	"skiff/internal/tunnel"
 )
@@ -48,6 +49,9 @@ type Options struct {
 	Labels, Annotations   map[string]string
 	Taints                []corev1.Taint
 	Capacity, Allocatable corev1.ResourceList
+	// These are as in the agent's Config.
+	InCloud, AwaitCloud bool
+	ProviderID          string
 	// OnReady is called once, when pods can first be scheduled here.
 	OnReady func()
 }
@@ -141,7 +145,7 @@ func (r *Reporter) Register(ctx context.Context) {
 			return err
 		}
 		node = existing.DeepCopy()
-		if r.identify(node); !apiequality.Semantic.DeepEqual(node.ObjectMeta, existing.ObjectMeta) {
+		if r.identify(node); !apiequality.Semantic.DeepEqual(node, existing) {
 			_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
 		}
 		return err
@@ -158,6 +162,10 @@ func (r *Reporter) identify(node *corev1.Node) {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
 	}
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, tunnel.NodeAnnotation, "true")
+	node.Spec.ProviderID = cmp.Or(node.Spec.ProviderID, r.ProviderID)
+	if r.InCloud { // the controller then lists this one first, among an instance's several
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, "alpha.kubernetes.io/provided-node-ip", r.Addresses().String())
+	}
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, "volumes.kubernetes.io/controller-managed-attach-detach", "true")
 	maps.Copy(node.Annotations, r.Annotations)
 }
@@ -195,7 +203,7 @@ func (r *Reporter) report(ctx context.Context) error {
 		current = nil
 		if r.describe(&node.Status, now, metav1.Now()); apiequality.Semantic.DeepEqual(node.Status, before.Status) {
 			// A CNI plugin comes as pods, which can be created only once this is ready.
-			if now.pluginFault != "" || !slices.ContainsFunc(node.Spec.Taints, keepsPodsOff) {
+			if now.pluginFault != "" || !slices.ContainsFunc(node.Spec.Taints, r.keepsPodsOff) {
 				r.OnReady()
 			}
 			return nil
@@ -211,8 +219,8 @@ func (r *Reporter) report(ctx context.Context) error {
 	return err
 }
 
-func keepsPodsOff(taint corev1.Taint) bool {
-	return taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable
+func (r *Reporter) keepsPodsOff(taint corev1.Taint) bool {
+	return taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable || r.AwaitCloud && taint.Key == marks.Uninitialized.Key
 }
 
 // announce sends an event for each condition that has changed.
@@ -237,15 +245,9 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 	maps.Copy(capacity, known.devices.DeepCopy())
 	maps.Copy(allocatable, known.healthyDevices.DeepCopy())
 	status.Capacity, status.Allocatable, status.NodeInfo, status.Images = capacity, allocatable, r.info, r.largestImages()
-	var internal []corev1.NodeAddress
-	for _, address := range r.Addresses().Strings() {
-		internal = append(internal, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
+	if !r.InCloud || len(status.Addresses) == 0 {
+		r.listAddresses(status)
 	}
-	status.Addresses = append(
-		append(internal, corev1.NodeAddress{Type: corev1.NodeHostName, Address: r.Name}),
-		slices.DeleteFunc(status.Addresses, func(a corev1.NodeAddress) bool {
-			return a.Type == corev1.NodeInternalIP || a.Type == corev1.NodeHostName
-		})...)
 	status.NodeInfo.ContainerRuntimeVersion, status.RuntimeHandlers = known.runtime.Name+"://"+known.runtime.Version, nil
 	for _, name := range slices.Sorted(maps.Keys(known.runtime.Handlers)) {
 		can := known.runtime.Handlers[name]
@@ -284,6 +286,18 @@ func (r *Reporter) describe(status *corev1.NodeStatus, known facts, now metav1.T
 	set(corev1.NodeReady, known.networkReady && known.runtimeFault == "" && known.pluginFault == "",
 		[2]string{"KubeletReady", "kubelet is posting ready status"},
 		[2]string{"KubeletNotReady", cmp.Or(known.runtimeFault, known.pluginFault, "the pod network is not set up yet")})
+}
+
+func (r *Reporter) listAddresses(status *corev1.NodeStatus) {
+	var internal []corev1.NodeAddress
+	for _, address := range r.Addresses().Strings() {
+		internal = append(internal, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: address})
+	}
+	status.Addresses = append(
+		append(internal, corev1.NodeAddress{Type: corev1.NodeHostName, Address: r.Name}),
+		slices.DeleteFunc(status.Addresses, func(a corev1.NodeAddress) bool {
+			return a.Type == corev1.NodeInternalIP || a.Type == corev1.NodeHostName
+		})...)
 }
 
 func conditionIndex(status *corev1.NodeStatus, kind corev1.NodeConditionType) int {

@@ -10,12 +10,13 @@ import (
 	"syscall"
 )
 
-// Most clouds serve metadata at a link-local address. These are the others.
-var metadata = []netip.Addr{
-	netip.MustParseAddr("100.100.100.200"),
-	netip.MustParseAddr("168.63.129.16"),
-	netip.MustParseAddr("fd00:ec2::254"),
-	netip.MustParseAddr("fd20:ce::254"),
+// Metadata is where clouds serve a machine's metadata and credentials: mostly at a link-local address.
+var Metadata = []netip.Prefix{
+	netip.MustParsePrefix("169.254.0.0/16"),
+	netip.MustParsePrefix("100.100.100.200/32"),
+	netip.MustParsePrefix("168.63.129.16/32"),
+	netip.MustParsePrefix("fd00:ec2::254/128"),
+	netip.MustParsePrefix("fd20:ce::254/128"),
 }
 
 // Dialer checks each address after any name is resolved, just before connecting.
@@ -34,7 +35,7 @@ func Check(address netip.Addr, allowLoopback bool) error {
 	switch address = address.Unmap().WithZone(""); {
 	case (address.IsLoopback() || address.IsUnspecified()) && !allowLoopback:
 		return fmt.Errorf("%s is the node's own loopback, which is not allowed", address)
-	case address.IsLinkLocalUnicast() || slices.Contains(metadata, address):
+	case address.IsLinkLocalUnicast() || slices.ContainsFunc(Metadata, func(served netip.Prefix) bool { return served.Contains(address) }):
 		return fmt.Errorf("%s is a link-local or cloud metadata address, which is not allowed", address)
 	default:
 		return nil

@@ -67,3 +67,6 @@ func TakesTraffic(node *corev1.Node) bool {
 	_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
 	return !excluded
 }
+
+// NodeHealthPort is where clouds' load balancers ask whether a node serves Services.
+const NodeHealthPort = 10256

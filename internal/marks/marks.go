@@ -11,6 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
+// Uninitialized keeps pods off a node until its cloud's controller has described it.
+var Uninitialized = corev1.Taint{Key: "node.cloudprovider.kubernetes.io/uninitialized", Value: "true", Effect: corev1.TaintEffectNoSchedule}
+
 // Invalid turns the reasons that package validation gives into an error.
 func Invalid(text string, reasons []string) error {
 	if len(reasons) == 0 {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"k8s.io/client-go/rest"
@@ -20,13 +21,43 @@ const APIPort = 6443
 // The kinds of pod network.
 const (
 	BuiltInNetwork = "builtin"
-	CNINetwork     = "cni"
+	// CloudNetwork is the built-in one, but for leaving the way between nodes to a cloud's routes.
+	CloudNetwork = "cloud"
+	CNINetwork   = "cni"
 )
 
 // CheckNetwork refuses a name that is not one.
 func CheckNetwork(name string) error {
-	if name != BuiltInNetwork && name != CNINetwork {
-		return fmt.Errorf("%q is neither %s nor %s", name, BuiltInNetwork, CNINetwork)
+	if !slices.Contains([]string{BuiltInNetwork, CloudNetwork, CNINetwork}, name) {
+		return fmt.Errorf("%q is not %s, %s or %s", name, BuiltInNetwork, CloudNetwork, CNINetwork)
+	}
+	return nil
+}
+
+// Who ties a cluster to its cloud: the master itself, or a cloud controller manager.
+const (
+	GCECloud      = "gce"
+	ExternalCloud = "external"
+)
+
+// CheckCloud refuses a name that is not one.
+func CheckCloud(name string) error {
+	if name != GCECloud && name != ExternalCloud {
+		return fmt.Errorf("%q is neither %s nor %s", name, GCECloud, ExternalCloud)
+	}
+	return nil
+}
+
+// What pods in a cloud may do with its metadata server.
+const (
+	RefuseMetadata = "refuse"
+	AllowMetadata  = "allow"
+)
+
+// CheckPodMetadata refuses another word.
+func CheckPodMetadata(word string) error {
+	if word != RefuseMetadata && word != AllowMetadata {
+		return fmt.Errorf("%q is neither %s nor %s", word, RefuseMetadata, AllowMetadata)
 	}
 	return nil
 }
@@ -50,8 +81,10 @@ type Cluster struct {
 	Master                 Machine
 	NodeRange              netip.Prefix
 	PodRange, ServiceRange ranges.Prefixes
-	// Network is the agents' setting of that name.
-	Network string
+	// Nodes counts those that are wanted.
+	Nodes int
+	// These are the daemons' settings of the same names.
+	Network, CloudProvider, CloudSettings, MaxPods, PodMetadata string
 	// APIHost, if set, is a further name of the master.
 	APIHost string
 	// Disable names parts of the master.
@@ -74,14 +107,21 @@ func (c Cluster) Server() string {
 func (c Cluster) MasterSettings() map[string]string {
 	return map[string]string{
 		"advertise-address": c.Master.Address.String(), "extra-hosts": c.APIHost, "disable": strings.Join(c.Disable, ","),
-		"pod-range": c.PodRange.String(), "service-range": c.ServiceRange.String(),
+		"pod-range": c.PodRange.String(), "service-range": c.ServiceRange.String(), "cloud-provider": c.CloudProvider, "cloud-settings": c.CloudSettings,
 	}
 }
 
 // AgentSettings are the same for a machine. Labels are not among them, since a
 // node may not give itself every label.
 func (c Cluster) AgentSettings(m Machine) map[string]string {
-	return map[string]string{"node-name": m.Name, "node-address": m.Address.String(), "taints": strings.Join(m.Taints, ","), "network": c.Network}
+	settings := map[string]string{
+		"node-name": m.Name, "node-address": m.Address.String(), "taints": strings.Join(m.Taints, ","),
+		"network": c.Network, "cloud-provider": c.CloudProvider, "pod-metadata": c.PodMetadata,
+	}
+	if c.MaxPods != "" {
+		settings["max-pods"] = c.MaxPods
+	}
+	return settings
 }
 
 // Survey is what a machine says of itself.
@@ -165,4 +205,12 @@ type Provider interface {
 	Delete(ctx context.Context, cluster Cluster, machine Machine) error
 	// Disconnect undoes Connect.
 	Disconnect() error
+}
+
+// Cloud is a Provider that makes more than machines.
+type Cloud interface {
+	// APIHost is where operators reach the API. It is empty before the first Connect.
+	APIHost() string
+	// Purge deletes all that is left once the machines are destroyed.
+	Purge(ctx context.Context) error
 }

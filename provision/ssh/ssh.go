@@ -98,6 +98,22 @@ func (p *Provider) reach(ctx context.Context, machine provider.Machine) (*host, 
 	return once()
 }
 
+// Forget has the next call log in to the machine anew.
+func (p *Provider) Forget(machine provider.Machine) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.hosts, machine.Host)
+}
+
+// Run runs a shell script on the machine, as root.
+func (p *Provider) Run(ctx context.Context, machine provider.Machine, script string) error {
+	h, err := p.reach(ctx, machine)
+	if err == nil {
+		_, _, err = h.run(ctx, nil, script)
+	}
+	return err
+}
+
 func survey(ctx context.Context, arguments []string) (*host, error) {
 	login, err := open(ctx, arguments)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"skiff/agent/network/catalog"
+	"skiff/internal/ingressclass"
 	"skiff/internal/ranges"
 )
 
@@ -50,7 +52,7 @@ func (p *Ports) Update(key catalog.Key) {
 	if wanted != 0 {
 		ctx, cancel := context.WithCancel(context.Background())
 		p.open[key] = port{wanted, cancel}
-		go p.serve(ctx, key, wanted)
+		go serve(ctx, wanted, func(w http.ResponseWriter, _ *http.Request) { p.answer(w, key) })
 	}
 }
 
@@ -61,11 +63,16 @@ func (p *Ports) Close() {
 	}
 }
 
+// ServeNode says that the node serves Services, until ctx ends.
+func ServeNode(ctx context.Context) {
+	serve(ctx, ingressclass.NodeHealthPort, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })
+}
+
 // serve keeps trying, since another program or a Service on its way out may hold the port.
-func (p *Ports) serve(ctx context.Context, key catalog.Key, number int32) {
+func serve(ctx context.Context, number int32, answer http.HandlerFunc) {
 	server := &http.Server{
 		Addr:        ":" + strconv.Itoa(int(number)),
-		Handler:     http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { p.answer(w, key) }),
+		Handler:     answer,
 		ReadTimeout: 10 * time.Second,
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
@@ -75,7 +82,7 @@ func (p *Ports) serve(ctx context.Context, key catalog.Key, number int32) {
 			return
 		}
 		if tries == 2 {
-			slog.Warn("cannot serve a health check node port; still trying", "service", key, "error", err)
+			slog.Warn("cannot serve a health check node port; still trying", "port", number, "error", err)
 		}
 		time.Sleep(retryPause)
 	}

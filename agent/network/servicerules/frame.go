@@ -114,6 +114,9 @@ func (p *Proxy) frame(around Surroundings, hostPorts []route) iptables.Rules {
 	all.add("nat", "OUTPUT", arriving...)
 	p.masquerade(all, localPods, around.PeerRanges)
 	p.filter(all, around)
+	if p.node.GuardMetadata {
+		guardMetadata(all, p.node.family())
+	}
 	maps.Copy(all, around.Policies)
 	return iptables.Rules(all)
 }

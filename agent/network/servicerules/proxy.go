@@ -26,6 +26,8 @@ type Node struct {
 	DNS      DNS
 	// Delegated says that a CNI plugin connects the pods, whose addresses may then be any.
 	Delegated bool
+	// GuardMetadata refuses what pods send to a cloud's metadata server.
+	GuardMetadata bool
 }
 
 func (n Node) family() ranges.Family { return ranges.FamilyOf(n.PodRange.Addr()) }

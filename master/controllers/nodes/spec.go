@@ -69,7 +69,7 @@ func (k *keeper) sync(ctx context.Context, key control.Key) (time.Duration, erro
 	evict := !IsReady(node) && !lostWithMost(node, k.nodes.List(""))
 	taints, changed := taintsFor(node, evict, metav1.Now())
 	var given []string
-	if node.Spec.PodCIDR == "" {
+	if node.Spec.PodCIDR == "" && k.podRange.IsValid() {
 		defer k.settle(node.Name)
 		if free, err := k.promise(node.Name); err != nil {
 			k.events.Warning(node, "CIDRNotAvailable", "%v", err)

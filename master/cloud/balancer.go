@@ -1,0 +1,178 @@
+package cloud
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	compute "google.golang.org/api/compute/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"skiff/internal/gce"
+	"skiff/internal/ingressclass"
+)
+
+// checkers are where Google's health checks of a target pool come from.
+var checkers = []string{"209.85.152.0/22", "209.85.204.0/22", "35.191.0.0/16"}
+
+var protocols = []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP}
+
+// balancer is one Service's external passthrough load balancer. Packets reach a node with
+// the client's and the balancer's addresses as they were, and its Service rules do the rest.
+type balancer struct {
+	*gce.Client
+	name    string
+	service *corev1.Service
+}
+
+// unsupported says why a Service cannot have one.
+func unsupported(service *corev1.Service) string {
+	for _, key := range []string{"networking.gke.io/load-balancer-type", "cloud.google.com/load-balancer-type"} {
+		if strings.EqualFold(service.Annotations[key], "Internal") {
+			return "it asks for an internal load balancer, and Skiff makes only public ones"
+		}
+	}
+	if slices.ContainsFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return !slices.Contains(protocols, port.Protocol) }) {
+		return "a forwarding rule carries only TCP and UDP"
+	}
+	if len(sources(service)) == 0 {
+		return "none of its source ranges is IPv4"
+	}
+	return ""
+}
+
+func sources(service *corev1.Service) (allowed []string) {
+	given := service.Spec.LoadBalancerSourceRanges
+	if len(given) == 0 {
+		given = strings.Split(cmp.Or(strings.TrimSpace(service.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]), "0.0.0.0/0"), ",")
+	}
+	for _, text := range given {
+		if prefix, _ := netip.ParsePrefix(strings.TrimSpace(text)); prefix.Addr().Is4() {
+			allowed = append(allowed, prefix.Masked().String())
+		}
+	}
+	slices.Sort(allowed)
+	return slices.Compact(allowed)
+}
+
+func (b balancer) ports(protocol corev1.Protocol) (numbers []int32) {
+	for _, port := range b.service.Spec.Ports {
+		if port.Protocol == protocol {
+			numbers = append(numbers, port.Port)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
+}
+
+func (b balancer) ruleName(protocol corev1.Protocol) string {
+	return b.name + "-" + strings.ToLower(string(protocol))
+}
+func (b balancer) checksName() string { return b.name + "-checks" }
+
+// ensure returns the balancer's address. That is reserved, so it outlasts a change of ports.
+func (b balancer) ensure(ctx context.Context, members []string) (string, error) {
+	address := b.service.Spec.LoadBalancerIP
+	reserved, err := b.Addresses.Get(ctx, b.name)
+	if err == nil && address == "" {
+		if reserved, err = b.Addresses.Ensure(ctx, &compute.Address{Name: b.name, Description: b.Mark()}); err == nil {
+			address = reserved.Address
+		}
+	}
+	if err != nil || address == "" {
+		return "", cmp.Or(err, errors.New("its address is still being reserved"))
+	}
+	for _, step := range []func() error{
+		func() error { return b.openFirewall(ctx, address) },
+		func() error { return b.ensurePool(ctx, members) },
+		func() error {
+			return gce.Each(protocols, func(protocol corev1.Protocol) error { return b.ensureRule(ctx, address, protocol) })
+		},
+	} {
+		if err := step(); err != nil {
+			return "", err
+		}
+	}
+	if reserved != nil && reserved.Address != address {
+		err = b.Addresses.Delete(ctx, reserved)
+	}
+	return address, err
+}
+
+// checkedPort says, under the Local policy, whether a node has an endpoint, and otherwise whether it works.
+func (b balancer) checkedPort() int32 {
+	return cmp.Or(b.service.Spec.HealthCheckNodePort, ingressclass.NodeHealthPort)
+}
+
+func (b balancer) openFirewall(ctx context.Context, address string) error {
+	rule := func(name string, from []string) *compute.Firewall {
+		return &compute.Firewall{Name: name, Description: b.Mark(), Network: b.Network, TargetTags: []string{b.NodeTag()}, SourceRanges: from, DestinationRanges: []string{address + "/32"}}
+	}
+	clients, checks := rule(b.name, sources(b.service)), rule(b.checksName(), checkers)
+	checks.Allowed = []*compute.FirewallAllowed{{IPProtocol: "tcp", Ports: []string{fmt.Sprint(b.checkedPort())}}}
+	for _, protocol := range protocols {
+		allowed := &compute.FirewallAllowed{IPProtocol: strings.ToLower(string(protocol))}
+		for _, port := range b.ports(protocol) {
+			allowed.Ports = append(allowed.Ports, fmt.Sprint(port))
+		}
+		if len(allowed.Ports) > 0 { // none would mean all
+			clients.Allowed = append(clients.Allowed, allowed)
+		}
+	}
+	return gce.Each([]*compute.Firewall{clients, checks}, func(wanted *compute.Firewall) error { return b.Firewalls.Keep(ctx, wanted, gce.SameFirewall) })
+}
+
+func (b balancer) ensurePool(ctx context.Context, members []string) error {
+	check := &compute.HttpHealthCheck{
+		Name: b.name, Description: b.Mark(), Port: int64(b.checkedPort()), RequestPath: "/healthz", CheckIntervalSec: 3, TimeoutSec: 2, HealthyThreshold: 1, UnhealthyThreshold: 2,
+	}
+	if err := b.HttpHealthChecks.Keep(ctx, check, func(a, b *compute.HttpHealthCheck) bool { return a.Port == b.Port && a.RequestPath == b.RequestPath }); err != nil {
+		return err
+	}
+	wanted := &compute.TargetPool{Name: b.name, Description: b.Mark(), HealthChecks: []string{b.Path("global", "httpHealthChecks", b.name)}, SessionAffinity: "NONE"}
+	if b.service.Spec.SessionAffinity == corev1.ServiceAffinityClientIP {
+		wanted.SessionAffinity = "CLIENT_IP"
+	}
+	pool, err := b.TargetPools.Ensure(ctx, wanted)
+	if err == nil && pool.SessionAffinity != wanted.SessionAffinity { // which cannot change
+		if err = b.removePool(ctx); err == nil {
+			pool, err = b.TargetPools.Ensure(ctx, wanted)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return b.SetMembers(ctx, pool, members)
+}
+
+// ensureRule covers all ports from the lowest to the highest. The firewall closes those between.
+func (b balancer) ensureRule(ctx context.Context, address string, protocol corev1.Protocol) error {
+	ports := b.ports(protocol)
+	if len(ports) == 0 {
+		return b.ForwardingRules.Remove(ctx, b.ruleName(protocol))
+	}
+	return b.ForwardingRules.Keep(ctx, &compute.ForwardingRule{
+		Name: b.ruleName(protocol), Description: b.Mark(), IPAddress: address, IPProtocol: string(protocol), LoadBalancingScheme: "EXTERNAL",
+		PortRange: fmt.Sprintf("%d-%d", ports[0], ports[len(ports)-1]), Target: b.Path("regions/"+b.Region, "targetPools", b.name),
+	}, func(a, b *compute.ForwardingRule) bool {
+		return a.IPAddress == b.IPAddress && a.PortRange == b.PortRange
+	})
+}
+
+func (b balancer) removePool(ctx context.Context) error {
+	if err := gce.Each(protocols, func(protocol corev1.Protocol) error { return b.ForwardingRules.Remove(ctx, b.ruleName(protocol)) }); err != nil {
+		return err
+	}
+	return b.TargetPools.Remove(ctx, b.name)
+}
+
+func (b balancer) remove(ctx context.Context) error {
+	if err := b.removePool(ctx); err != nil {
+		return err
+	}
+	return errors.Join(b.HttpHealthChecks.Remove(ctx, b.name), b.Addresses.Remove(ctx, b.name), b.Firewalls.Remove(ctx, b.name), b.Firewalls.Remove(ctx, b.checksName()))
+}
