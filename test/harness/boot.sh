@@ -4,7 +4,7 @@ image=$1 disk=$2 name=$3
 root=$disk/root
 
 # /var is no overlay, since containers' own overlays are kept there.
-if [ ! -d "$disk" ]; then
+if [ ! -d "$disk/var" ]; then
 	mkdir -p "$disk/upper/etc" "$disk/work" "$root"
 	cp -a "$image/var" "$disk/var"
 	echo "$name" >"$disk/upper/etc/hostname"

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -60,7 +61,12 @@ type Machine struct {
 
 	*Network
 	root Root
-	// ended is closed when it has stopped for good.
+	// id is unique on the throwaway host.
+	id string
+	// wire, if set, takes the place of the Network's bridge.
+	wire func() error
+	// cut cuts the power, and ended is closed when it has stopped and will not boot by itself.
+	cut   context.CancelFunc
 	ended chan struct{}
 
 	mu    sync.Mutex
@@ -96,20 +102,10 @@ func (n *Network) Boot(root Root, names ...string) (machines []*Machine) {
 	}
 	for _, name := range names {
 		n.size++
-		m := &Machine{Name: name, Address: ranges.Advance(n.host.Addr(), n.size), Network: n, root: root, ended: make(chan struct{})}
-		running, stop := context.WithCancel(context.Background())
-		n.t.Cleanup(func() {
-			if n.t.Failed() {
-				log, _ := m.Try("journalctl --no-pager --lines 40 --unit 'skiff*'")
-				n.t.Logf("the journal of %s:\n%s", name, log)
-			}
-			stop()
-			<-m.ended
-			if err := mounts.Remove(m.disk()); err != nil {
-				n.t.Error(err)
-			}
-		})
-		go m.keepBooting(running)
+		m := &Machine{Name: name, Address: ranges.Advance(n.host.Addr(), n.size), Network: n, root: root}
+		m.id = m.Address.String()
+		n.t.Cleanup(m.Discard)
+		m.PowerOn()
 		machines = append(machines, m)
 	}
 	for _, m := range machines {
@@ -118,19 +114,65 @@ func (n *Network) Boot(root Root, names ...string) (machines []*Machine) {
 	return machines
 }
 
-func (m *Machine) disk() string { return filepath.Join(m.dir, m.Address.String()) }
+// NewMachine returns one that is switched off and has no Address, for the caller to Discard.
+// At each boot wire is called on a thread in the machine's empty network.
+func NewMachine(t testing.TB, root Root, name string, wire func() error) *Machine {
+	id := "own-" + strconv.Itoa(int(ownMachinesMade.Add(1)))
+	return &Machine{Name: name, Network: &Network{t: t, dir: os.Getenv(workVariable)}, root: root, id: id, wire: wire}
+}
+
+var ownMachinesMade atomic.Int32
+
+// Preinstall puts a file outside /var on the disk of a machine that is switched off.
+func (m *Machine) Preinstall(path, content string) error {
+	return enclosure.WriteFile(filepath.Join(m.disk(), "upper", path), []byte(content), 0o644)
+}
+
+// PowerOn starts a machine that is switched off, and does not wait for it.
+func (m *Machine) PowerOn() {
+	var running context.Context
+	running, m.cut = context.WithCancel(context.Background())
+	m.ended = make(chan struct{})
+	go m.keepBooting(running)
+}
+
+// ShutDown presses the power button, and cuts the power if that has not sufficed within the grace period.
+func (m *Machine) ShutDown(grace time.Duration) {
+	if m.cut == nil {
+		return
+	}
+	if grace > 0 {
+		_, _ = m.Try("systemctl poweroff") // the answer may not get out any more
+	}
+	defer time.AfterFunc(grace, m.cut).Stop()
+	<-m.ended
+}
+
+// Discard cuts the power and deletes the disk.
+func (m *Machine) Discard() {
+	if m.t.Failed() {
+		log, _ := m.Try("journalctl --no-pager --lines 40 --unit 'skiff*'")
+		m.t.Logf("the journal of %s:\n%s", m.Name, log)
+	}
+	m.ShutDown(0)
+	if err := mounts.Remove(m.disk()); err != nil {
+		m.t.Error(err)
+	}
+}
+
+func (m *Machine) disk() string { return filepath.Join(m.dir, m.id) }
 
 func (m *Machine) keepBooting(ctx context.Context) {
 	defer close(m.ended)
 	for {
-		groups, err := enclosure.PlanGroups("machine-" + m.Address.String())
+		groups, err := enclosure.PlanGroups("machine-" + m.id)
 		if err == nil {
 			err = groups.Create()
 		}
 		if err == nil {
 			err = m.bootOnce(ctx, groups)
 		}
-		if failure := errors.Join(groups.Remove(), links.Remove(m.port())); failure != nil {
+		if failure := errors.Join(groups.Remove(), m.unplug()); failure != nil {
 			m.t.Errorf("clean up after %s: %v", m.Name, failure)
 		}
 		// This is how the kernel reports a reboot of a PID namespace.
@@ -146,6 +188,13 @@ func (m *Machine) keepBooting(ctx context.Context) {
 
 func (m *Machine) port() string {
 	return m.bridge.Attrs().Name + "-" + strconv.Itoa(int(m.Address.As4()[3]))
+}
+
+func (m *Machine) unplug() error {
+	if m.wire != nil {
+		return nil
+	}
+	return links.Remove(m.port())
 }
 
 func (m *Machine) bootOnce(ctx context.Context, groups enclosure.Groups) error {
@@ -180,6 +229,9 @@ func (m *Machine) bootOnce(ctx context.Context, groups enclosure.Groups) error {
 
 // plugIn runs inside the machine.
 func (m *Machine) plugIn(host netns.NsHandle) error {
+	if m.wire != nil {
+		return m.wire()
+	}
 	attributes := links.Attributes("eth0", 1500)
 	attributes.HardwareAddr = links.HardwareAddress(m.Address)
 	link, err := links.Ensure(links.Veth(attributes, m.port(), host))
@@ -228,7 +280,7 @@ func (m *Machine) AwaitBoot(number int) {
 	})
 }
 
-// PowerOff cuts the power, for good.
+// PowerOff cuts the power.
 func (m *Machine) PowerOff() {
 	pid, _ := m.current()
 	Check(m.t, syscall.Kill(pid, syscall.SIGKILL))
