@@ -75,16 +75,18 @@ func (p *probe) close() {
 	}
 }
 
-// enterNetworkOf moves the calling thread.
+// enterNetworkOf moves the calling thread. A pod can be Ready just before its program replaces the runtime's.
 func enterNetworkOf(pod *corev1.Pod) error {
-	for pid := range harness.Processes() {
-		environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-		if bytes.Contains(environment, []byte("HOSTNAME="+pod.Name+"\x00")) {
-			network, err := netns.GetFromPid(pid)
-			if err != nil {
-				return err
+	for began := time.Now(); time.Since(began) < harness.Patience; time.Sleep(time.Millisecond) {
+		for pid := range harness.Processes() {
+			environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+			if bytes.Contains(environment, []byte("HOSTNAME="+pod.Name+"\x00")) {
+				network, err := netns.GetFromPid(pid)
+				if err != nil {
+					return err
+				}
+				return errors.Join(netns.Set(network), network.Close())
 			}
-			return errors.Join(netns.Set(network), network.Close())
 		}
 	}
 	return fmt.Errorf("no process of pod %s is visible", pod.Name)
