@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/client-go/rest"
+	podsecurity "k8s.io/pod-security-admission/admission"
 
 	"skiff/internal/ranges"
 	"skiff/master/auth"
@@ -41,6 +42,7 @@ type Chain struct {
 	Config
 	store              *store.Store
 	webhooks, policies *extension
+	podSecurity        func() (*podsecurity.Admission, error)
 	quotaLocks         [quotaLockCount]sync.Mutex
 }
 
@@ -49,6 +51,7 @@ type step func(context.Context, *registry.Request) error
 // New returns a chain that works until ctx ends.
 func New(ctx context.Context, config Config) *Chain {
 	c := &Chain{Config: config, store: config.Registry.Store}
+	c.podSecurity = sync.OnceValues(c.newPodSecurity)
 	c.webhooks = c.newExtension(ctx, c.webhookPlugins, kinds.MutatingWebhookConfigurations.Kind, kinds.ValidatingWebhookConfigurations.Kind)
 	c.policies = c.newExtension(ctx, policyPlugins, kinds.MutatingAdmissionPolicyBindings.Kind, kinds.ValidatingAdmissionPolicyBindings.Kind)
 	return c
@@ -83,7 +86,7 @@ func (c *Chain) Allocate(_ context.Context, request *registry.Request) error {
 
 // Validate charges quota last, once nothing else can refuse.
 func (c *Chain) Validate(ctx context.Context, request *registry.Request) error {
-	return run(ctx, request, c.checkLimits, c.checkMountableSecrets, c.checkPriorityClass, c.checkOverhead, c.checkExpansion, c.preventEscalation, c.checkSigner, refuseAdministratorCertificates, c.checkAdminAccess,
+	return run(ctx, request, c.checkLimits, c.checkMountableSecrets, c.checkPodSecurity, c.checkPriorityClass, c.checkOverhead, c.checkExpansion, c.preventEscalation, c.checkSigner, refuseAdministratorCertificates, c.checkAdminAccess,
 		c.policies.validate, c.webhooks.validate, c.guardParents, c.chargeQuota)
 }
 
