@@ -31,7 +31,11 @@ import (
 func installable(withMaster bool) []setting {
 	settings := append(agentSettings(&agent.Config{}), new(daemon).settings()...)
 	if withMaster {
-		settings = append(masterSettings(&master.Config{}), settings...)
+		// A name that both daemons have is one flag, for both.
+		own := masterSettings(&master.Config{})
+		settings = append(own, slices.DeleteFunc(settings, func(s setting) bool {
+			return slices.ContainsFunc(own, func(other setting) bool { return other.name == s.name })
+		})...)
 	}
 	return slices.DeleteFunc(settings, func(s setting) bool { return slices.Contains([]string{"data-dir", "kubeconfig", "ready-file"}, s.name) })
 }
