@@ -21,6 +21,7 @@ func (a *agent) openMounts(ctx context.Context, config Config, client kubernetes
 		Client: client, Events: events, Drivers: a.drivers, Helpers: mounts.Helpers{Shelter: cgroups.AddMonitor},
 		Dirs: podDirs(config.DataDir).Persistent(), NodeName: config.NodeName,
 		OnInUse: a.node.SetVolumesInUse, OnChange: func(podUID string) { a.pods.StorageChanged(podUID) },
+		AwaitStopped: func(ctx context.Context, podUID string) { a.pods.AwaitStopped(ctx, podUID) },
 	})
 	return err
 }

@@ -44,7 +44,7 @@ func needsExpansion(e entry, s source) bool {
 	// Each node of a shared volume has its own part to do, even once another has finished the claim.
 	size := s.Spec.Capacity.Storage().Value()
 	behind := e.Kind == driven && e.Size < size && s.claim.Status.Capacity.Storage().Value() >= size &&
-		slices.Contains(s.Spec.AccessModes, corev1.ReadWriteMany) && s.claim.Annotations[notRequiredAnnotation] != "true"
+		s.manyWriters() && s.claim.Annotations[notRequiredAnnotation] != "true"
 	return behind || awaitsNode(s.claim, s.PersistentVolume)
 }
 

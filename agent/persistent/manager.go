@@ -33,6 +33,8 @@ const (
 	requestTimeout = 10 * time.Second
 	// slowAfter is when the user hears of a step that has not ended.
 	slowAfter = 10 * time.Second
+	// handoverPatience outlasts a pod that was deleted by force. A long grace period does not hold up the next pod.
+	handoverPatience = 5 * time.Second
 )
 
 // Dirs says where files go.
@@ -53,6 +55,8 @@ type Options struct {
 	OnInUse func([]corev1.UniqueVolumeName)
 	// OnChange is told of a pod whose claim or volume has changed.
 	OnChange func(podUID string)
+	// AwaitStopped waits for the containers of a pod that has been deleted, and not for any other's.
+	AwaitStopped func(ctx context.Context, podUID string)
 }
 
 // Manager holds a node's uses of volumes. It is safe for concurrent use.

@@ -106,6 +106,9 @@ func (p Pod) mount(ctx context.Context, pod *corev1.Pod, volume *corev1.Volume) 
 			return s.Name, err
 		}
 	}
+	if !planned.ReadOnly && !s.manyWriters() {
+		p.awaitHandover(ctx, planned)
+	}
 	// This is not left to the work below, which may begin after the pod has been found to hold nothing.
 	if err := p.admit(planned); err != nil {
 		return s.Name, err
@@ -120,6 +123,16 @@ func (p Pod) mount(ctx context.Context, pod *corev1.Pod, volume *corev1.Volume) 
 		}
 		return p.setUp(ctx, e, s)
 	})
+}
+
+// awaitHandover lets deleted pods finish with the volume. Their replacements start within
+// milliseconds, and a database's lock file means nothing in another PID namespace.
+func (p Pod) awaitHandover(ctx context.Context, e entry) {
+	ctx, cancel := context.WithTimeout(ctx, handoverPatience)
+	defer cancel()
+	for _, other := range p.others(e) {
+		p.AwaitStopped(ctx, other.PodUID)
+	}
 }
 
 // intact fails if the mount has gone, and containers would write to the node's own disk, or has died.

@@ -113,6 +113,8 @@ func (s source) block() bool {
 	return ptr.Deref(s.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 }
 
+func (s source) manyWriters() bool { return slices.Contains(s.Spec.AccessModes, corev1.ReadWriteMany) }
+
 // options are the volume's mount options.
 func (s source) options() []string {
 	if text := s.Annotations[corev1.MountOptionAnnotation]; text != "" {

@@ -32,6 +32,19 @@ func (m *Manager) DriverRegistered() {
 	}
 }
 
+// AwaitStopped returns once a deleted pod's containers have ended, and at once for a pod that stays.
+func (m *Manager) AwaitStopped(ctx context.Context, podUID string) {
+	if slices.ContainsFunc(m.mirror.List(), func(pod *corev1.Pod) bool { return string(pod.UID) == podUID && pod.DeletionTimestamp == nil }) {
+		return
+	}
+	for _, run := range live(m.runtime.Pod(podUID).Containers) {
+		select {
+		case <-m.runtime.Exited(run.ID):
+		case <-ctx.Done():
+		}
+	}
+}
+
 func (w *worker) setUpVolumes(ctx context.Context, pod *corev1.Pod) error {
 	if err := w.volumes.SetUp(ctx, pod); err != nil {
 		return err

@@ -1,0 +1,64 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"skiff/test/harness"
+)
+
+// claimDiarist takes a moment to stop, as a database does.
+const claimDiarist = `
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+` + claimTemplate + `
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: db}
+spec:
+  selector: {matchLabels: {app: db}}
+  strategy: {type: Recreate}
+  template:
+    metadata: {labels: {app: db}}
+    spec:
+      nodeSelector: {kubernetes.io/hostname: %s}
+      containers:
+      - name: main
+        image: ` + harness.Image + `
+        command: [sh, -c, 'trap "sleep 0.5; echo close >>/data/diary; exit" TERM; echo open >>/data/diary; hello & wait']
+        volumeMounts: [{name: data, mountPath: /data}]
+      volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
+`
+
+func TestReplacementWaitsForTheLastWriter(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	c.Apply(fmt.Sprintf(claimDiarist, podNode))
+	c.AwaitReadyPods("app=db", 1)
+	diary := c.NodePath(claimDir(t, c, "data")) + "/diary"
+	await := func(want string) {
+		t.Helper()
+		var got []byte
+		harness.Eventually(t, func() (err error) {
+			if got, err = os.ReadFile(diary); len(got) < len(want) {
+				return errors.Join(err, fmt.Errorf("the diary has only %q", got))
+			}
+			return nil
+		})
+		if string(got) != want {
+			t.Fatalf("two pods had the volume at once: %q", got)
+		}
+	}
+	await("open\n")
+	for round, how := range []string{"--wait=false", "--force"} {
+		c.Kubectl("delete", "pod", "--all", how)
+		await("open\n" + strings.Repeat("close\nopen\n", round+1))
+	}
+}
