@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/storage/ephemeral"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
@@ -76,8 +77,7 @@ func (m *Manager) resolveClaim(ctx context.Context, pod *corev1.Pod, volume *cor
 		return nil, nil, err
 	}
 	// A claim is kept for the pods that have begun to use it, through reboots too.
-	begun := slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(c corev1.ContainerStatus) bool { return c.ContainerID != "" })
-	if claim.DeletionTimestamp != nil && !begun {
+	if claim.DeletionTimestamp != nil && !begun(pod) {
 		return nil, nil, fmt.Errorf("error processing PVC %s/%s: PVC is being deleted", pod.Namespace, name)
 	}
 	if claim.Status.Phase != corev1.ClaimBound || claim.Spec.VolumeName == "" {
@@ -88,6 +88,26 @@ func (m *Manager) resolveClaim(ctx context.Context, pod *corev1.Pod, volume *cor
 		err = fmt.Errorf("volume %s is not bound to the claim %s/%s", bound.Name, pod.Namespace, name)
 	}
 	return claim, bound, err
+}
+
+func begun(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(c corev1.ContainerStatus) bool { return c.ContainerID != "" })
+}
+
+// confirm asks the master where the node's copies will not do. A new pod may find the copy of an earlier
+// claim of the same name. And while the node was away, a server's volume may have gone to a pod elsewhere;
+// the master shows a claim only to the nodes of its pods.
+func (m *Manager) confirm(ctx context.Context, s source) error {
+	if s.claim == nil || begun(s.pod) && (s.Spec.NFS == nil || s.readOnly || s.manyWriters()) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	claim, err := m.Client.CoreV1().PersistentVolumeClaims(s.claim.Namespace).Get(ctx, s.claim.Name, metav1.GetOptions{})
+	if err == nil && claim.UID != s.claim.UID {
+		err = fmt.Errorf("the claim %s has been replaced, and the node has yet to hear of its volume", claim.Name)
+	}
+	return err
 }
 
 func restate(pod *corev1.Pod, volume *corev1.Volume) *corev1.PersistentVolume {
@@ -145,6 +165,9 @@ func (m *Manager) plan(ctx context.Context, id useID, s source) (e entry, err er
 	}
 	if group, err := strconv.ParseInt(s.Annotations[groupAnnotation], 10, 32); err == nil && group >= 0 {
 		e.Group = &group
+	}
+	if err := m.confirm(ctx, s); err != nil {
+		return e, err
 	}
 	if s.Spec.NodeAffinity != nil {
 		node, err := m.awaitNode(ctx, func(*corev1.Node) bool { return true })
