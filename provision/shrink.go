@@ -146,31 +146,46 @@ func evictAll(ctx context.Context, client kubernetes.Interface, node string) err
 // volumes that its pods keep on its own disk.
 func volumesOn(ctx context.Context, client coreclient.CoreV1Interface, name, lostBelow string) ([]string, error) {
 	node, err := client.Nodes().Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, ignoreNotFound(err)
+	if apierrors.IsNotFound(err) { // the machine has its files all the same
+		node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}}}
+	} else if err != nil {
+		return nil, err
 	}
 	volumes, err := client.PersistentVolumes().List(ctx, metav1.ListOptions{})
 	if ignoreNotFound(err) != nil {
 		return nil, err
 	}
-	var names []string
-	for _, volume := range volumes.Items {
-		if affinity := volume.Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
-			if tied, _ := nodeaffinity.NewLazyErrorNodeSelector(affinity.Required).Match(node); tied {
-				names = append(names, describeVolume(volume))
-			}
-		}
+	lost := func(source *corev1.HostPathVolumeSource) bool {
+		return source != nil && strings.HasPrefix(source.Path, lostBelow)
 	}
+	var names []string
+	claimed := map[types.NamespacedName]bool{}
 	pods, err := podsOn(ctx, client, name)
 	for _, pod := range pods {
 		for _, volume := range pod.Spec.Volumes {
-			if volume.HostPath != nil && strings.HasPrefix(volume.HostPath.Path, lostBelow) {
+			if lost(volume.HostPath) {
 				names = append(names, fmt.Sprintf("hostPath %q", volume.HostPath.Path))
+			} else if claim := volume.PersistentVolumeClaim; claim != nil {
+				claimed[types.NamespacedName{Namespace: pod.Namespace, Name: claim.ClaimName}] = true
 			}
+		}
+	}
+	for _, volume := range volumes.Items {
+		claim := volume.Spec.ClaimRef
+		if tiedTo(node, volume) || lost(volume.Spec.HostPath) && claim != nil && claimed[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] {
+			names = append(names, describeVolume(volume))
 		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names), err
+}
+
+func tiedTo(node *corev1.Node, volume corev1.PersistentVolume) bool {
+	tied := volume.Labels[localvolume.NodeLabel] == node.Name
+	if affinity := volume.Spec.NodeAffinity; !tied && affinity != nil && affinity.Required != nil {
+		tied, _ = nodeaffinity.NewLazyErrorNodeSelector(affinity.Required).Match(node)
+	}
+	return tied
 }
 
 func describeVolume(volume corev1.PersistentVolume) string {

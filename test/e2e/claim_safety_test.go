@@ -62,3 +62,16 @@ func TestReplacementWaitsForTheLastWriter(t *testing.T) {
 		await("open\n" + strings.Repeat("close\nopen\n", round+1))
 	}
 }
+
+func TestRemovingANodeNamesItsVolumesEvenIfItsObjectHasGone(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 2)
+	c.Apply(fmt.Sprintf(claimDiarist, "skiff-2"))
+	s := newPodSpace(t, c.Config)
+	s.mountVolume("by-hand", `hostPath: {path: /var/lib/rows}`)
+	s.start("p", mountUser("by-hand", "nodeName: skiff-2"))
+	c.AwaitReadyPods("app=db", 1)
+	mustFail(t, c.UpCommand("--nodes", "1"), "for claim default/data", "for claim "+s.namespace+"/by-hand")
+	c.Kubectl("delete", "node", "skiff-2")
+	mustFail(t, c.UpCommand("--nodes", "1"), "for claim default/data")
+}
