@@ -213,7 +213,7 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 		NodeName: config.NodeName, Capacity: capacity, Allocatable: allocatable,
 		UnsafeSysctls: config.UnsafeSysctls, MirrorPodsChanged: mirrorPodsChanged,
 	})
-	a.shelf = localvolumes.Config{Client: client.CoreV1(), Events: events, NodeName: config.NodeName, Dir: config.VolumesDir}
+	a.shelf = localvolumes.Config{Client: client.CoreV1(), Events: events, NodeName: config.NodeName, Dir: config.VolumesDir, Note: filepath.Join(config.DataDir, "volumes-dir")}
 	a.static = static.Folder{Dir: filepath.Join(config.DataDir, "manifests"), Client: client, Node: a.network.Node, Pods: a.pods.List, Changed: mirrorPodsChanged}
 	runtime, err := engine.open(ctx, store, a.network, a.pods.Wake)
 	if err != nil {

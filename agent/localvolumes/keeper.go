@@ -37,10 +37,13 @@ type Config struct {
 	NodeName string
 	// Dir is an absolute path. It is made with the first volume.
 	Dir string
+	// Note is a file on the agent's own disk, by which it remembers having made Dir.
+	Note string
 }
 
 type keeper struct {
 	Config
+	shelf   shelf
 	volumes *mirror.Mirror[*corev1.PersistentVolume]
 	// busy holds the volumes that a worker has, so that none is made and erased at once.
 	busy sync.Map
@@ -52,7 +55,7 @@ var errBusy = errors.New("the last step is still under way")
 func Run(ctx context.Context, config Config) {
 	// Each has workers of its own, so that no new pod waits for the deletion of large volumes.
 	making, erasing := newQueue(ctx), newQueue(ctx)
-	k := &keeper{Config: config}
+	k := &keeper{Config: config, shelf: shelf{config.Dir, config.Note}}
 	k.volumes = mirror.New(mirror.Options[*corev1.PersistentVolume]{
 		Client: config.Client.RESTClient(), Resource: "persistentvolumes", LabelSelector: localvolume.NodeLabel + "=" + config.NodeName,
 		OnChange: func(_, volume *corev1.PersistentVolume) {
@@ -110,7 +113,7 @@ func (k *keeper) make(ctx context.Context, name string) error {
 	if !toMake(volume) {
 		return nil
 	}
-	if err := shelf(k.Dir).make(volume); err != nil {
+	if err := k.shelf.make(volume); err != nil {
 		if claim := volume.Spec.ClaimRef; claim != nil {
 			k.Events.Eventf(claim, corev1.EventTypeWarning, "ProvisioningFailed", "Node %s cannot make volume %s: %v", k.NodeName, name, err)
 		}
@@ -130,7 +133,7 @@ func (k *keeper) erase(ctx context.Context, name string) error {
 	if err != nil || !toErase(volume) {
 		return err
 	}
-	switch err := shelf(k.Dir).erase(volume); {
+	switch err := k.shelf.erase(volume); {
 	case errors.Is(err, errForeign):
 		slog.Warn("a released volume is kept", "volume", name, "reason", err)
 		return k.report(ctx, volume, localvolume.Foreign)

@@ -30,7 +30,7 @@ const (
 var errForeign = errors.New("this node did not make it for this PersistentVolume")
 
 // shelf is the directory that holds a node's volumes.
-type shelf string
+type shelf struct{ dir, note string }
 
 // opening keeps the workers from taking each other's lock for another process's.
 var opening sync.Mutex
@@ -38,16 +38,36 @@ var opening sync.Mutex
 // place returns the volume's own directory, unless its path leads anywhere else. It checks
 // the format each time, since a disk may have been mounted on the shelf after the agent started.
 func (s shelf) place(volume *corev1.PersistentVolume) (string, error) {
-	if !strings.HasPrefix(volume.Name, "pvc-") || volume.Spec.Local == nil || volume.Spec.Local.Path != localvolume.Path(string(s), volume.Name) {
-		return "", fmt.Errorf("its path is not %s: %w", localvolume.Path(string(s), volume.Name), errForeign)
+	if !strings.HasPrefix(volume.Name, "pvc-") || volume.Spec.Local == nil || volume.Spec.Local.Path != localvolume.Path(s.dir, volume.Name) {
+		return "", fmt.Errorf("its path is not %s: %w", localvolume.Path(s.dir, volume.Name), errForeign)
 	}
+	return filepath.Join(s.dir, volume.Name), s.check()
+}
+
+// check refuses the bare mount point of a disk that has held volumes. New ones would be hidden
+// when the disk is back, and the old ones would pass for deleted.
+func (s shelf) check() error {
 	opening.Lock()
 	defer opening.Unlock()
-	lock, err := datadir.Open(string(s), format)
-	if err != nil {
-		return "", err
+	noted, err := os.ReadFile(s.note)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	return filepath.Join(string(s), volume.Name), lock.Close()
+	known := string(noted) == s.dir
+	if _, err := os.Stat(filepath.Join(s.dir, "format")); known && errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s no longer holds this node's volumes; is its disk mounted? If they are gone for good, delete %s", s.dir, s.note)
+	}
+	lock, err := datadir.Open(s.dir, format)
+	if err != nil {
+		return err
+	}
+	if !known {
+		// The note must not outlast the shelf in a power cut.
+		if err = datadir.SyncDir(filepath.Dir(s.dir)); err == nil {
+			err = datadir.WriteFile(s.note, []byte(s.dir))
+		}
+	}
+	return errors.Join(err, lock.Close())
 }
 
 // make returns once the volume would survive a power cut. A directory that is there already is the same
@@ -67,8 +87,7 @@ func (s shelf) make(volume *corev1.PersistentVolume) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(datadir.SyncDir(data), datadir.WriteFile(filepath.Join(dir, uidFile), []byte(volume.UID+"\n")),
-		datadir.SyncDir(string(s)), datadir.SyncDir(filepath.Dir(string(s))))
+	return errors.Join(datadir.SyncDir(data), datadir.WriteFile(filepath.Join(dir, uidFile), []byte(volume.UID+"\n")), datadir.SyncDir(s.dir))
 }
 
 // erase deletes the volume's directory if it was made for this very object. It can be repeated after a crash.
@@ -93,5 +112,5 @@ func (s shelf) erase(volume *corev1.PersistentVolume) error {
 	if err := mounts.Discard(dir); err != nil {
 		return err
 	}
-	return datadir.SyncDir(string(s))
+	return datadir.SyncDir(s.dir)
 }

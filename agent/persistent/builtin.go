@@ -3,6 +3,7 @@ package persistent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,12 +16,15 @@ import (
 
 	"skiff/agent/blockdev"
 	"skiff/agent/mounts"
+	"skiff/internal/localvolume"
 )
 
 func (m *Manager) planLocal(e entry, s source) (entry, error) {
 	path := filepath.Join("/", s.Spec.Local.Path)
 	var stat unix.Stat_t
-	if err := unix.Stat(path, &stat); err != nil {
+	if err := unix.Stat(path, &stat); errors.Is(err, unix.ENOENT) && localvolume.StateOf(s.PersistentVolume) != "" {
+		return e, fmt.Errorf("the node no longer has %s; is its disk mounted? To start again empty, delete the claim and then the pod", path)
+	} else if err != nil {
 		return e, fmt.Errorf("path %q: %w", path, err)
 	}
 	e.Path = m.podPath(e, "local-volume")

@@ -39,7 +39,7 @@ func (s *server) addShelf(node string) string {
 func (s *server) keep(node, dir string) (stop func()) {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
-	config := localvolumes.Config{Client: corev1client.NewForConfigOrDie(s.as(pki.Node(node)).config), Events: &record.FakeRecorder{}, NodeName: node, Dir: dir}
+	config := localvolumes.Config{Client: corev1client.NewForConfigOrDie(s.as(pki.Node(node)).config), Events: &record.FakeRecorder{}, NodeName: node, Dir: dir, Note: dir + ".note"}
 	running.Go(func() { localvolumes.Run(ctx, config) })
 	return func() {
 		cancel()

@@ -75,3 +75,26 @@ func TestRemovingANodeNamesItsVolumesEvenIfItsObjectHasGone(t *testing.T) {
 	c.Kubectl("delete", "node", "skiff-2")
 	mustFail(t, c.UpCommand("--nodes", "1"), "for claim default/data")
 }
+
+func TestPodNeverStartsOnAnEmptyDirectoryInPlaceOfItsVolume(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	c.Apply(fmt.Sprintf(claimDiarist, podNode))
+	c.AwaitReadyPods("app=db", 1)
+	c.Kubectl("delete", "deployment", "db", "--cascade=foreground")
+
+	// An empty mount point is what a disk leaves when it fails to mount.
+	const shelf = "/var/lib/skiff/agent/local-volumes"
+	c.OnNode(podNode, "sh", "-c", "mv "+shelf+" "+shelf+".away && mkdir "+shelf)
+	c.Crash(podNode, "agent")
+	c.Apply(fmt.Sprintf(claimDiarist, podNode))
+	c.Apply(strings.NewReplacer("name: db", "name: new", "app: db", "app: new", "replicas: 2", "replicas: 1").Replace(claimWriters))
+	s := podSpace{t, c.Config, c.Client, "default"}
+	for _, reason := range []string{"FailedMount", "ProvisioningFailed"} {
+		s.awaitText(reason, func() string { return c.Kubectl("get", "events", "--field-selector", "reason="+reason) }, "is its disk mounted?")
+	}
+	c.OnNode(podNode, "sh", "-c", "rmdir "+shelf+" && mv "+shelf+".away "+shelf)
+	c.AwaitReadyPods("app=new", 1)
+	c.AwaitReadyPods("app=db", 1)
+	s.awaitText("the diary", func() string { return s.readFile(c.NodePath(claimDir(t, c, "data")) + "/diary") }, "close\nopen\n")
+}
