@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"skiff/internal/localvolume"
 	"skiff/master/kinds/check"
 	"skiff/master/kinds/fill"
 	"skiff/master/kinds/podspec"
@@ -34,6 +35,7 @@ var PersistentVolumes = declare(Declaration[*volume]{
 	PrepareCreate: func(v *volume) {
 		v.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending, LastPhaseTransitionTime: now()}
 	},
+	PrepareUpdate:  reprieve,
 	Validate:       rules(validateVolume),
 	ValidateUpdate: stillValid(validateVolume, validateVolumeChange),
 	Warnings:       volumeWarnings,
@@ -92,6 +94,15 @@ var PersistentVolumeClaims = declare(Declaration[*claim]{
 		column("VolumeMode", "File system or block device.", func(c *claim) string { return orElse(c.Spec.VolumeMode, plain, unset) }).wide(),
 	),
 })
+
+// reprieve ends a local volume's release in the very write that gives it another claim.
+// Its node would otherwise delete it, if it looked before the binder did.
+func reprieve(v, old *volume) {
+	var none corev1.ObjectReference
+	if localvolume.StateOf(v) != "" && v.Status.Phase == corev1.VolumeReleased && ptr.Deref(v.Spec.ClaimRef, none).UID != ptr.Deref(old.Spec.ClaimRef, none).UID {
+		v.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending, LastPhaseTransitionTime: now()}
+	}
+}
 
 // now is the time to the second, as it will read once stored.
 func now() *metav1.Time { return new(metav1.Now().Rfc3339Copy()) }
