@@ -16,6 +16,8 @@ const (
 	Provisioner = "skiff.io/local"
 	// Class is the StorageClass that the master makes.
 	Class = "skiff-local"
+	// Alias is k3s's name for the same sort of storage. It is no object, so that anyone can make a class of that name.
+	Alias = "local-path"
 
 	// DirAnnotation on a Node says where it keeps such volumes. Without it a node gets none.
 	DirAnnotation = "skiff.io/volumes-dir"

@@ -150,7 +150,7 @@ func (c *Chain) completeOther(request *registry.Request) {
 	case *corev1.PersistentVolumeClaim:
 		addFinalizer(obj, ClaimProtection)
 		if _, named := obj.Annotations[corev1.BetaStorageClassAnnotation]; !named && obj.Spec.StorageClassName == nil {
-			obj.Spec.StorageClassName = storage.In(c.store).DefaultClass()
+			obj.Spec.StorageClassName = storage.In(c.store).DefaultFor(obj)
 		}
 	case *networkingv1.Ingress:
 		if _, named := obj.Annotations[olderIngressClass]; !named && obj.Spec.IngressClassName == nil {

@@ -53,9 +53,24 @@ func (v Views) DefaultClass() *string {
 	return new(slices.MaxFunc(marked, func(a, b *storagev1.StorageClass) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }).Name)
 }
 
-// ClassOf is nil if the claim names no class that exists.
+// DefaultFor is the class for a claim that names none. Manifests from a cluster without a default point such
+// a claim at a volume without a class. The master's own class would keep the two apart, and could not serve the claim.
+func (v Views) DefaultFor(claim *corev1.PersistentVolumeClaim) *string {
+	class, named := v.DefaultClass(), v.Volumes.Get("", claim.Spec.VolumeName)
+	pointed := claim.Spec.Selector != nil || claim.Spec.VolumeName != "" && (named == nil || volumehelper.GetPersistentVolumeClass(named) == "")
+	if pointed && ptr.Deref(class, "") == localvolume.Class {
+		return nil
+	}
+	return class
+}
+
+// ClassOf is nil if the claim names no class that exists, or that the master's own stands in for.
 func (v Views) ClassOf(claim *corev1.PersistentVolumeClaim) *storagev1.StorageClass {
-	return v.Classes.Get("", volumehelper.GetPersistentVolumeClaimClass(claim))
+	name := volumehelper.GetPersistentVolumeClaimClass(claim)
+	if name == localvolume.Alias && v.Classes.Absent("", name) {
+		name = localvolume.Class
+	}
+	return v.Classes.Get("", name)
 }
 
 // WaitsForPod reports whether the scheduler decides where the class's claims get their volumes.

@@ -205,7 +205,7 @@ func TestLocalProvisionerRefusesWhatADirectoryCannotBe(t *testing.T) {
 	s.create(storageClasses, named("eager")+"provisioner: skiff.io/local")
 	for name, test := range map[string][2]string{
 		"block": {"volumeMode: Block", "no block devices"}, "clone": {"dataSource: {kind: PersistentVolumeClaim, name: block}", "dataSource"},
-		"picky": {"selector: {matchLabels: {a: b}}", "selector"}, "eager": {"storageClassName: eager", "WaitForFirstConsumer"}, "astray": {"storageClassName: standard", `\"standard\" not found`},
+		"picky": {"storageClassName: skiff-local, selector: {matchLabels: {a: b}}", "selector"}, "eager": {"storageClassName: eager", "WaitForFirstConsumer"}, "astray": {"storageClassName: standard", `\"standard\" not found`},
 	} {
 		s.create(claims, named(name)+claimSpec("1Gi", test[0]))
 		s.create(pods, named(name)+podSpec(using(name), ""))

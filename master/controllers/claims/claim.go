@@ -93,7 +93,7 @@ func (b *binder) bindAny(ctx context.Context, c *claim) error {
 			return b.bind(ctx, free[0], c)
 		}
 	}
-	if fallback := b.DefaultClass(); fallback != nil && !volumehelper.PersistentVolumeClaimHasClass(c) {
+	if fallback := b.DefaultFor(c); fallback != nil && !volumehelper.PersistentVolumeClaimHasClass(c) {
 		_, err := b.claims.Edit(ctx, c, func(c *claim) { c.Spec.StorageClassName = fallback })
 		return err
 	}
@@ -105,7 +105,8 @@ func (b *binder) provision(ctx context.Context, c *claim, class *storagev1.Stora
 	case named == "":
 		return b.waits(ctx, c, corev1.EventTypeNormal, "FailedBinding", "no persistent volumes available for this claim and no storage class is set")
 	case class == nil:
-		return b.waits(ctx, c, corev1.EventTypeWarning, "ProvisioningFailed", "storageclass.storage.k8s.io %q not found", named)
+		return b.waits(ctx, c, corev1.EventTypeWarning, "ProvisioningFailed", "storageclass.storage.k8s.io %q not found. "+
+			"For directories on the nodes, create it with provisioner: %s and volumeBindingMode: WaitForFirstConsumer", named, localvolume.Provisioner)
 	case class.Provisioner == localvolume.Provisioner:
 		return b.provisionLocal(ctx, c, class)
 	case storage.WaitsForPod(class) && !volumehelper.IsDelayBindingProvisioning(c):

@@ -72,8 +72,8 @@ func startBinder(ctx context.Context, h *control.Host, localVolumes bool) {
 	})
 	b.Volumes.OnChange(ctx, b.volumeChanged)
 	b.Classes.OnChange(ctx, func(old, class *storagev1.StorageClass) {
-		wake(b.claimLoop, b.Claims.Indexed(kinds.UnboundIndex, control.Latest(old, class).Name))
-		wake(b.claimLoop, b.Claims.Indexed(kinds.UnboundIndex, ""))
+		b.wakeClass(control.Latest(old, class).Name)
+		b.wakeClass("")
 	})
 	b.Pods.OnChange(ctx, b.podChanged)
 	b.nodes.OnChange(ctx, b.nodeChanged)
@@ -85,6 +85,14 @@ func wake[T control.Shape](loop *control.Loop[control.Key], objects []T) {
 	}
 }
 
+// wakeClass is for the claims of a class that have no volume.
+func (b *binder) wakeClass(class string) {
+	wake(b.claimLoop, b.Claims.Indexed(kinds.UnboundIndex, class))
+	if class == localvolume.Class {
+		b.wakeClass(localvolume.Alias)
+	}
+}
+
 func (b *binder) volumeChanged(old, v *volume) {
 	for _, version := range control.Present(old, v) {
 		if ref := version.Spec.ClaimRef; ref != nil {
@@ -93,7 +101,7 @@ func (b *binder) volumeChanged(old, v *volume) {
 	}
 	wake(b.claimLoop, b.Claims.Indexed(kinds.VolumeIndex, control.Latest(old, v).Name))
 	if v != nil && v.Spec.ClaimRef == nil {
-		wake(b.claimLoop, b.Claims.Indexed(kinds.UnboundIndex, volumehelper.GetPersistentVolumeClass(v)))
+		b.wakeClass(volumehelper.GetPersistentVolumeClass(v))
 	}
 }
 
@@ -114,7 +122,7 @@ func (b *binder) nodeChanged(old, node *corev1.Node) {
 	wake(b.volumeLoop, b.Volumes.Select("", labels.SelectorFromSet(labels.Set{localvolume.NodeLabel: name})))
 	for _, class := range b.Classes.List("") {
 		if class.Provisioner == localvolume.Provisioner {
-			wake(b.claimLoop, b.Claims.Indexed(kinds.UnboundIndex, class.Name))
+			b.wakeClass(class.Name)
 		}
 	}
 }

@@ -80,6 +80,7 @@ func (b *binder) provisionLocal(ctx context.Context, c *claim, class *storagev1.
 			}
 			return err
 		}
+		b.mentionPassedOver(ctx, c)
 		return nil
 	}
 	if selected == "" {
@@ -88,6 +89,16 @@ func (b *binder) provisionLocal(ctx context.Context, c *claim, class *storagev1.
 	// That is how a provisioner asks the scheduler for another node.
 	_, err := b.claims.Edit(ctx, c, func(c *claim) { delete(c.Annotations, volumehelper.AnnSelectedNode) })
 	return err
+}
+
+// mentionPassedOver is for a claim that a cluster without a default class would have bound to a volume made by hand.
+func (b *binder) mentionPassedOver(ctx context.Context, c *claim) {
+	classless := c.DeepCopy()
+	classless.Spec.StorageClassName = nil
+	if free := b.Free(classless); len(free) > 0 && ptr.Deref(c.Spec.StorageClassName, "") == localvolume.Class {
+		b.claimEvents.Once(ctx, c, corev1.EventTypeWarning, "VolumePassedOver",
+			`The claim gets a new, empty volume. If it was meant for volume %s, which has no class, create it again with storageClassName: ""`, free[0].Name)
+	}
 }
 
 // nodeOfUser serves a pod that names its own node. Upstream leaves the claim of such a pod Pending for good.
@@ -119,7 +130,7 @@ func localVolume(c *claim, class *storagev1.StorageClass, node *corev1.Node) *vo
 			PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: localvolume.Path(node.Annotations[localvolume.DirAnnotation], localName(c))}},
 			Capacity:               corev1.ResourceList{corev1.ResourceStorage: c.Spec.Resources.Requests.Storage().DeepCopy()},
 			NodeAffinity:           &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{here}}},
-			ClaimRef:               storage.Reference(c), AccessModes: slices.Clone(c.Spec.AccessModes), StorageClassName: class.Name, MountOptions: slices.Clone(class.MountOptions),
+			ClaimRef:               storage.Reference(c), AccessModes: slices.Clone(c.Spec.AccessModes), StorageClassName: volumehelper.GetPersistentVolumeClaimClass(c), MountOptions: slices.Clone(class.MountOptions),
 			PersistentVolumeReclaimPolicy: *class.ReclaimPolicy,
 		},
 	}
