@@ -42,7 +42,8 @@ func (n *Network) guardLinks(ctx context.Context) error {
 		}
 		n.syncing.Lock()
 		defer n.syncing.Unlock()
-		if k := &n.kernel; k.podRanges.IsValid() && n.route(k.routed) != nil {
+		// Until this run has planned its routes, those of the last one serve.
+		if r := n.kernel.routed; r.own.podRanges.IsValid() && n.route(r) != nil {
 			n.wake() // to say why, and to go on trying
 		}
 		return nil
