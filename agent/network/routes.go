@@ -105,7 +105,7 @@ func (n *Network) route(r routing) (err error) {
 	fitted := pool{r.own.podRanges, mtu}
 	n.leases.setPool(fitted)
 	if err := refitPods(n.leases.all(), fitted); err != nil {
-		slog.Warn("cannot change a pod's MTU", "error", err)
+		slog.Warn("cannot mend a pod's link", "error", err)
 	}
 	return errors.Join(setRoutes(wanted), unreachable)
 }

@@ -75,15 +75,21 @@ func (p podSide) setUp(held lease, from pool) error {
 		return err
 	}
 	for _, address := range held.Addresses.All() {
-		gateway := gatewayOf(from.ranges.Of(ranges.FamilyOf(address)))
 		if address.Is6() {
 			// Fixed, so that no policy or firewall stands in the way of finding the pod.
 			err = errors.Join(err, netlink.NeighSet(neighbour(outer, address, inner.Attrs().HardwareAddr)))
 		}
-		err = errors.Join(err, p.route(inner, address, gateway, from),
-			netlink.RouteReplace(&netlink.Route{LinkIndex: outer.Attrs().Index, Dst: links.Host(address), Scope: netlink.SCOPE_LINK, Src: gateway.AsSlice()}))
+		err = errors.Join(err, p.route(inner, address, from.gatewayFor(address), from), routeToPod(outer, address, from))
 	}
 	return err
+}
+
+func (p pool) gatewayFor(pod netip.Addr) netip.Addr {
+	return gatewayOf(p.ranges.Of(ranges.FamilyOf(pod)))
+}
+
+func routeToPod(outer netlink.Link, address netip.Addr, from pool) error {
+	return netlink.RouteReplace(&netlink.Route{LinkIndex: outer.Attrs().Index, Dst: links.Host(address), Scope: netlink.SCOPE_LINK, Src: from.gatewayFor(address).AsSlice()})
 }
 
 func setUpNodeEnd(link netlink.Link, held lease) error {
@@ -117,15 +123,32 @@ func neighbour(link netlink.Link, address netip.Addr, hardware net.HardwareAddr)
 	return &netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: hardware}
 }
 
-// refitPods gives running pods the pool's MTU.
+// refitPods gives running pods the pool's MTU, and the routes to them that someone has removed.
 func refitPods(all map[string]lease, from pool) error {
-	present, err := links.All()
-	unfit := map[string]bool{}
+	present, linksErr := links.All()
+	routes, err := links.Routes(&netlink.Route{Protocol: unix.RTPROT_BOOT}, netlink.RT_FILTER_PROTOCOL)
+	if err = errors.Join(err, linksErr); err != nil {
+		return err
+	}
+	outer, routed := map[string]netlink.Link{}, map[netip.Prefix]int{}
 	for _, link := range present {
-		unfit[link.Attrs().Name] = link.Attrs().MTU != from.linkMTU()
+		outer[link.Attrs().Name] = link
+	}
+	for _, route := range routes {
+		routed[links.PrefixOf(route.Dst)] = route.LinkIndex
 	}
 	for _, held := range all {
-		if unfit[held.Link] && from.ranges.Contains(held.Addresses[0]) {
+		link := outer[held.Link]
+		// A link that is down is still being set up.
+		if link == nil || link.Attrs().Flags&net.FlagUp == 0 || !from.ranges.Contains(held.Addresses[0]) {
+			continue
+		}
+		for _, address := range held.Addresses.All() {
+			if routed[ranges.Single(address)] != link.Attrs().Index {
+				err = errors.Join(err, routeToPod(link, address, from))
+			}
+		}
+		if link.Attrs().MTU != from.linkMTU() {
 			// A pod that is going may have no namespace any more.
 			if pod, gone := enterPod(held.Namespace); gone == nil {
 				err = errors.Join(err, pod.setUp(held, from))
