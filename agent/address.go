@@ -2,12 +2,14 @@ package agent
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
 	"net/url"
 
+	"skiff/agent/network/servicerules"
 	"skiff/internal/links"
 	"skiff/internal/ranges"
 )
@@ -30,7 +32,15 @@ func locate(server string, choices ...ranges.Addresses) (found ranges.Addresses,
 		}
 	}
 	address, err := addressTowards(server)
-	return found.With(address), err
+	if err != nil {
+		return found, err
+	}
+	// An IPv6 route outlasts its link's address, and the kernel then offers any other.
+	sink, _ := net.InterfaceByName(servicerules.SinkLink)
+	if address.Is6() && address.IsLinkLocalUnicast() || sink != nil && links.Assigned(assigned).Holder(address) == sink.Index {
+		return found, errors.New("the link that leads to the master has no address")
+	}
+	return found.With(links.Assigned(assigned).Lasting(address)), nil
 }
 
 // firstAddresses is locate for a start, at which a given address may be yet to come.

@@ -23,7 +23,7 @@ func (n *Network) addressesFor(node *corev1.Node) (found ranges.Addresses) {
 		address := given.Of(family)
 		if !address.IsValid() {
 			assigned, _ := links.Addresses(nil)
-			address = links.Assigned(assigned).Beside(given[0], family)
+			address = links.Assigned(assigned).Beside(given[0], family, n.Addresses().Of(family), ranges.OfNode(node).Of(family))
 		}
 		found = found.With(address)
 	}

@@ -63,25 +63,47 @@ func (a Assigned) Holder(address netip.Addr) int {
 }
 
 // Beside returns the machine's address of a family, on the link that has the known
-// one. It is invalid if there is none that is meant to last.
-func (a Assigned) Beside(known netip.Addr, family ranges.Family) (found netip.Addr) {
+// one: the first of those in use that is still there, or else the lowest, since the
+// kernel's order changes. It is invalid if there is none that is meant to last.
+func (a Assigned) Beside(known netip.Addr, family ranges.Family, inUse ...netip.Addr) netip.Addr {
 	if ranges.FamilyOf(known) == family {
 		return known
 	}
-	const fleeting = unix.IFA_F_TEMPORARY | unix.IFA_F_DEPRECATED | unix.IFA_F_TENTATIVE
-	link := a.Holder(known)
+	link, lasting := a.Holder(known), []netip.Addr{}
 	for _, candidate := range a {
 		address := AddressOf(candidate.IP)
-		// The lowest, since the kernel's order changes.
-		if candidate.LinkIndex == link && ranges.FamilyOf(address) == family && address.IsGlobalUnicast() && candidate.Flags&fleeting == 0 && (!found.IsValid() || address.Less(found)) {
-			found = address
+		if candidate.LinkIndex == link && ranges.FamilyOf(address) == family && address.IsGlobalUnicast() && candidate.Flags&fleeting == 0 {
+			lasting = append(lasting, address)
 		}
 	}
-	return found
+	slices.SortFunc(lasting, netip.Addr.Compare)
+	for _, address := range slices.Concat(inUse, lasting) {
+		if slices.Contains(lasting, address) {
+			return address
+		}
+	}
+	return netip.Addr{}
+}
+
+const fleeting = unix.IFA_F_TEMPORARY | unix.IFA_F_DEPRECATED | unix.IFA_F_TENTATIVE
+
+// Lasting returns the address that a temporary IPv6 one stands in for, and any other as it is.
+func (a Assigned) Lasting(address netip.Addr) netip.Addr {
+	held := slices.IndexFunc(a, func(candidate netlink.Addr) bool { return AddressOf(candidate.IP) == address })
+	if held < 0 || address.Is4() || a[held].Flags&unix.IFA_F_TEMPORARY == 0 {
+		return address
+	}
+	for _, candidate := range a {
+		if candidate.LinkIndex == a[held].LinkIndex && a[held].Contains(candidate.IP) && candidate.Flags&unix.IFA_F_TEMPORARY == 0 {
+			return AddressOf(candidate.IP)
+		}
+	}
+	return address
 }
 
 // Outward returns the address on the link of the machine's default route.
 func Outward() (netip.Addr, error) {
 	ip, err := utilnet.ChooseHostInterface()
-	return AddressOf(ip), err
+	assigned, listErr := Addresses(nil)
+	return Assigned(assigned).Lasting(AddressOf(ip)), errors.Join(err, listErr)
 }

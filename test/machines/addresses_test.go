@@ -65,6 +65,15 @@ func TestMachinesWithOnlyIPv6(t *testing.T) {
 			skiff exec $pod -- sh -c 'nc -w 2 kubernetes.default 443 -e true && for i in $(seq 20); do timeout 2 wget -qO- everywhere; done | sort -u | wc -l | grep -x 2'; done`)
 		return err
 	})
+
+	// A route outlasts its link's address, and the kernel then offers any other as the source: a
+	// pod range's, while the new one is checked for duplicates, and after that a temporary one.
+	second.Run(`sysctl net.ipv6.conf.eth0.use_tempaddr=2 net.ipv6.conf.eth0.accept_dad=1 net.ipv6.conf.eth0.dad_transmits=3
+		ip address delete fd00:77::2/64 dev eth0; ip address add fd00:77::9/64 dev eth0 mngtmpaddr`)
+	harness.Eventually(t, func() error {
+		_, err := first.Try("skiff get node second -o wide | grep -w fd00:77::9")
+		return err
+	})
 	second.Run("skiff uninstall --purge --yes")
 	same(t, "the IPv6 settings", before, second.Run(settings))
 }
