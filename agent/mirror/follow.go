@@ -30,8 +30,10 @@ const (
 func (m *Mirror[T]) follow(ctx context.Context, failed func()) {
 	var version string
 	lastHeard, reported := time.Now(), false
-	for {
+	defer m.setBehind(false)
+	for m.setBehind(true); ; {
 		reached, err := m.watch(ctx, version)
+		m.setBehind(true)
 		if ctx.Err() != nil {
 			return
 		}
@@ -51,8 +53,39 @@ func (m *Mirror[T]) follow(ctx context.Context, failed func()) {
 		select {
 		case <-ctx.Done():
 			return
+		case <-m.hurry:
 		case <-time.After(min(max(outage/outageShare, shortestPause), longestPause)):
 		}
+	}
+}
+
+// CatchUp cuts short the pause of a mirror that has lost its master. It returns once
+// the mirror follows one again, that attempt has failed, or ctx ends.
+func (m *Mirror[T]) CatchUp(ctx context.Context) {
+	m.mu.RLock()
+	behind := m.behind
+	m.mu.RUnlock()
+	if behind == nil {
+		return
+	}
+	select {
+	case m.hurry <- struct{}{}:
+	default:
+	}
+	select {
+	case <-behind:
+	case <-ctx.Done():
+	}
+}
+
+func (m *Mirror[T]) setBehind(behind bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.behind != nil {
+		close(m.behind)
+	}
+	if m.behind = nil; behind {
+		m.behind = make(chan struct{})
 	}
 }
 
@@ -72,6 +105,9 @@ func (m *Mirror[T]) watch(ctx context.Context, version string) (string, error) {
 		return "", err
 	}
 	defer stream.Stop()
+	if initial == nil {
+		m.setBehind(false)
+	}
 	opened, heard := time.Now(), false
 	for event := range stream.ResultChan() {
 		if event.Type == watch.Error {
@@ -93,6 +129,7 @@ func (m *Mirror[T]) watch(ctx context.Context, version string) (string, error) {
 			initial[keyOf(object)] = object
 		case object.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true":
 			m.applyList(initial)
+			m.setBehind(false)
 			initial, version = nil, object.GetResourceVersion()
 		}
 		if revision, err := strconv.ParseUint(version, 10, 64); err == nil && m.options.OnRevision != nil {

@@ -59,7 +59,9 @@ type Mirror[T Object] struct {
 	objects  map[types.NamespacedName]T
 
 	loaded, synced chan struct{}
-	unsaved        chan struct{}
+	unsaved, hurry chan struct{}
+	// behind is nil while a master is being followed. It is closed when one is again, or an attempt fails.
+	behind chan struct{}
 }
 
 // New returns an empty mirror, which Run fills.
@@ -70,6 +72,7 @@ func New[T Object](options Options[T]) *Mirror[T] {
 		loaded:  make(chan struct{}),
 		synced:  make(chan struct{}),
 		unsaved: make(chan struct{}, 1),
+		hurry:   make(chan struct{}, 1),
 	}
 }
 

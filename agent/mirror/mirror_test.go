@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -113,5 +114,32 @@ func TestDiskServesOnlyWhileNoMasterAnswers(t *testing.T) {
 	}
 	if _, err := decode[*corev1.ConfigMap](data[:len(data)-1]); err == nil {
 		t.Error("a file that was cut short was accepted")
+	}
+}
+
+func TestCatchUpReturnsWithWhatAMasterThatIsBackHas(t *testing.T) {
+	var back atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !back.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		for _, event := range []metav1.WatchEvent{event(watch.Added, "a", "A", "1"), event(watch.Bookmark, "", "", "1")} {
+			_ = json.NewEncoder(w).Encode(event)
+		}
+		w.(http.Flusher).Flush()
+		<-r.Context().Done()
+	}))
+	t.Cleanup(server.Close)
+	m := New(Options[*corev1.ConfigMap]{Client: corev1client.NewForConfigOrDie(&rest.Config{Host: server.URL}).RESTClient(), Resource: "configmaps"})
+	m.CatchUp(t.Context()) // it is not running
+	failed := make(chan struct{})
+	go m.follow(t.Context(), func() { back.Store(true); closeOnce(failed) })
+	<-failed
+	for range 2 { // the second time it is following
+		if m.CatchUp(t.Context()); len(m.List()) != 1 {
+			t.Fatalf("the mirror holds %v", m.List())
+		}
 	}
 }

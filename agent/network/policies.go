@@ -22,6 +22,9 @@ import (
 // podPatience bounds how long a new pod waits to be heard of by the policies.
 const podPatience = 5 * time.Second
 
+// masterPatience bounds how long a silent master keeps a new pod waiting.
+const masterPatience = 2 * time.Second
+
 var errPeersUnknown = errors.New("the pods that NetworkPolicies speak of are not known yet")
 
 // policies follows NetworkPolicies and, from when there is one, the namespaces and
@@ -105,7 +108,10 @@ func (p *policies) exist() bool { return len(p.policies.List()) > 0 }
 // awaitPod reports whether there are policies, after giving them time to hear of
 // the pod. One that they have not heard of starts out cut off.
 func (p *policies) awaitPod(uid string) bool {
-	if !p.exist() {
+	// After an outage each watch returns in its own time, and the pod may have come before its policy.
+	ctx, cancel := context.WithTimeout(context.Background(), masterPatience)
+	defer cancel()
+	if p.policies.CatchUp(ctx); !p.exist() {
 		return false
 	}
 	for began := time.Now(); time.Since(began) < podPatience; time.Sleep(time.Millisecond + time.Since(began)/4) {
