@@ -66,10 +66,12 @@ func TestOverlayAcrossANarrowLink(t *testing.T) {
 
 	// The same packet counts from a node, and not from a stranger or a pod.
 	heard := opened(t, p.two.place, func() (net.PacketConn, error) { return net.ListenPacket("udp4", ":7002") })
-	overlay := netip.AddrPortFrom(p.node(2).addresses[0], 8473).String()
+	p.OnNode("skiff-2", "ip", "address", "add", p.NodeAddress(50), "dev", "eth0")
 	for sender, place := range []harness.Place{"", p.one.place, p.two.place, p.node(1).place} {
-		_, err := opened(t, place, func() (net.Conn, error) { return net.Dial("udp", overlay) }).Write(encapsulated(p.one.addresses[0], p.two.addresses[0], byte(sender)))
-		harness.Check(t, errors.Join(err, heard.SetDeadline(time.Now().Add(harness.Patience))))
+		for _, node := range []string{p.NodeAddress(50), p.NodeAddress(2)} {
+			_, err := opened(t, place, func() (net.Conn, error) { return net.Dial("udp", node+":8473") }).Write(encapsulated(p.one.addresses[0], p.two.addresses[0], byte(sender)))
+			harness.Check(t, errors.Join(err, heard.SetDeadline(time.Now().Add(harness.Patience))))
+		}
 	}
 	sender := make([]byte, 1)
 	if _, _, err := heard.ReadFrom(sender); err != nil || sender[0] != 3 {

@@ -186,6 +186,10 @@ func (p *Proxy) filter(all chains, around Surroundings) {
 // filterPods is for pods that the agent connects itself.
 func (p *Proxy) filterPods(all chains, around Surroundings) (input, forward []string) {
 	var fromPeers, toPeers []string
+	if p.node.Address.IsValid() {
+		// Peers keep their pods only from the address that they know.
+		fromPeers = []string{"! -d " + p.node.Address.String() + " -j DROP"}
+	}
 	for _, peer := range Merge(slices.Clone(around.Peers)) {
 		fromPeers = append(fromPeers, "-s "+peer.String()+" -j ACCEPT")
 		// Masqueraded, a pod's packet would pass for its node's at a peer's overlay.
