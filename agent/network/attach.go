@@ -10,6 +10,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"skiff/agent/cri"
@@ -96,8 +97,8 @@ func hostPortsOf(ports []*runtimeapi.PortMapping, pod ranges.Addresses) []servic
 func (n *Network) Detach(podUID string) error {
 	n.plugins.Delete(podUID)
 	held, err := n.leases.release(podUID)
-	n.progress.forget(held.Addresses)
-	if len(held.HostPorts) > 0 || n.policies.exist() {
+	n.progress.forget(types.UID(podUID))
+	if len(held.HostPorts) > 0 || n.config.Delegated || n.policies.exist() {
 		n.wake()
 	}
 	return err

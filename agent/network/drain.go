@@ -2,12 +2,11 @@ package network
 
 import (
 	"context"
-	"maps"
-	"net/netip"
 	"slices"
 	"sync"
 
-	"skiff/internal/ranges"
+	"k8s.io/apimachinery/pkg/types"
+
 	"skiff/internal/tunnel"
 )
 
@@ -16,19 +15,19 @@ type progress struct {
 	mu sync.Mutex
 	// revision is that of the EndpointSlices, and receivers are the node's pods that they list as ready.
 	revision  uint64
-	receivers []netip.Addr
+	receivers []types.UID
 	// served are the pods that have been receivers since they were attached.
-	served map[netip.Addr]bool
+	served map[types.UID]bool
 	// moved, if anyone waits, is closed at the next change.
 	moved chan struct{}
 }
 
-func (p *progress) set(revision uint64, receivers []netip.Addr) {
+func (p *progress) set(revision uint64, receivers []types.UID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.revision, p.receivers = revision, receivers
-	for _, address := range receivers {
-		p.served[address] = true
+	for _, pod := range receivers {
+		p.served[pod] = true
 	}
 	if p.moved != nil {
 		close(p.moved)
@@ -36,10 +35,10 @@ func (p *progress) set(revision uint64, receivers []netip.Addr) {
 	}
 }
 
-func (p *progress) forget(pod ranges.Addresses) {
+func (p *progress) forget(pod types.UID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	maps.DeleteFunc(p.served, func(address netip.Addr, _ bool) bool { return pod.Has(address) })
+	delete(p.served, pod)
 }
 
 // await asks reached, under the lock, after each change.
@@ -67,11 +66,11 @@ func (n *Network) AwaitRevision(ctx context.Context, revision uint64) error {
 
 // AwaitDrained returns once no node's Services send the pod new connections, or ctx ends.
 // For a pod that has been no Service's ready endpoint, that is at once.
-func (n *Network) AwaitDrained(ctx context.Context, pod ranges.Addresses) {
+func (n *Network) AwaitDrained(ctx context.Context, pod types.UID) {
 	var served bool
 	err := n.progress.await(ctx, func() bool {
-		served = n.progress.served[pod[0]] || n.progress.served[pod[1]]
-		return !slices.ContainsFunc(n.progress.receivers, pod.Has)
+		served = n.progress.served[pod]
+		return !slices.Contains(n.progress.receivers, pod)
 	})
 	if err == nil && served && len(n.nodes.List()) > 1 {
 		// Without a master, no node would hear of the change however long this waited.

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"net/netip"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -20,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/record"
 
@@ -115,7 +115,7 @@ func New(config Config) (*Network, error) {
 	}
 	n := &Network{config: config, catalog: catalog.New(), leases: leases, changed: make(chan struct{}, 1), ready: make(chan struct{})}
 	n.addresses.Store(&config.NodeAddresses)
-	n.progress.served = map[netip.Addr]bool{}
+	n.progress.served = map[types.UID]bool{}
 	if n.plugins, err = delegate.Open(config.Plugins, filepath.Join(config.DataDir, "cni")); err != nil {
 		return nil, err
 	}

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"skiff/agent/network/catalog"
 	"skiff/agent/network/healthcheck"
@@ -79,7 +79,7 @@ func (n *Network) sync() error {
 		n.noteOpenings(key)
 	}
 	wanted := routing{own: peer{n.Addresses(), k.podRanges}, peers: k.peers}
-	var receivers []netip.Addr
+	var receivers []types.UID
 	for _, family := range k.podRanges.Families() {
 		proxy := k.proxies[family]
 		proxy.Update(servicerules.Node{

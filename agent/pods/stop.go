@@ -43,8 +43,8 @@ func (w *worker) beginStop(s *state, next stop) {
 				w.warn(next.fieldPath(), "FailedPreStopHook", "PreStopHook failed: %v", err)
 			}
 		}
-		if s.deleted() && s.sandbox.IPs.IsValid() {
-			w.Network.AwaitDrained(draining, s.sandbox.IPs)
+		if s.deleted() {
+			w.Network.AwaitDrained(draining, s.pod.UID)
 		}
 		for _, id := range next.after {
 			select {

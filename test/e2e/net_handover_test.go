@@ -88,11 +88,13 @@ func TestSIGTERMWaitsForASlowNode(t *testing.T) {
 	programs := t.TempDir()
 	harness.Check(t, os.WriteFile(filepath.Join(programs, "iptables-restore"), fmt.Appendf(nil, "#!/bin/sh\n[ -e /run/slow ] && sleep 0.5\nexec %s \"$@\"\n", restore), 0o755))
 	c := harness.UpWith(t, 2, "", "PATH="+programs+":"+os.Getenv("PATH"))
-	c.Apply(strings.ReplaceAll(clientPod("staying", "skiff-2")+"---"+clientPod("leaving", "skiff-2"), "role: client", "app: web") + "---" +
+	hosted := strings.Replace(clientPod("hosted", "skiff-2"), "spec:", "spec:\n  hostNetwork: true", 1)
+	c.Apply(strings.ReplaceAll(clientPod("staying", "skiff-2")+"---"+clientPod("leaving", "skiff-2")+"---"+hosted, "role: client", "app: web") + "---" +
 		service("web", "type: NodePort, selector: {app: web}, ports: [{port: 8080, nodePort: 30080}]"))
 	url := "http://" + c.NodeAddress(1) + ":30080"
 	awaitPage(t, url, "from staying")
 	awaitPage(t, url, "from leaving")
+	awaitPage(t, url, "from skiff-2")
 
 	c.OnNode("skiff-1", "touch", "/run/slow")
 	ctx, stop := context.WithTimeout(t.Context(), harness.Patience)
@@ -104,8 +106,10 @@ func TestSIGTERMWaitsForASlowNode(t *testing.T) {
 		}
 		return err
 	})
-	c.Kubectl("delete", "pod", "leaving")
-	c.Kubectl("get", "--raw", tunnel.ProxiesPath)
+	for _, pod := range []string{"leaving", "hosted"} {
+		c.Kubectl("delete", "pod", pod)
+		c.Kubectl("get", "--raw", tunnel.ProxiesPath)
+	}
 	stop()
 	harness.Check(t, client.Wait())
 }

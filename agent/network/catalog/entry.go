@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"skiff/internal/ranges"
@@ -16,7 +17,9 @@ import (
 type Endpoint struct {
 	Address        netip.Addr
 	Hostname, Node string
-	Ready          bool
+	// Pod is that of its targetRef, if it has one.
+	Pod   types.UID
+	Ready bool
 	// Draining means terminating but still serving.
 	Draining bool
 	Ports    []discoveryv1.EndpointPort
@@ -48,6 +51,7 @@ func (e Entry) Endpoints() iter.Seq[Endpoint] {
 					Address:  address,
 					Hostname: ptr.Deref(endpoint.Hostname, ""),
 					Node:     ptr.Deref(endpoint.NodeName, ""),
+					Pod:      ptr.Deref(endpoint.TargetRef, corev1.ObjectReference{}).UID,
 					Ready:    ptr.Deref(endpoint.Conditions.Ready, true),
 					Draining: ptr.Deref(endpoint.Conditions.Serving, true) && ptr.Deref(endpoint.Conditions.Terminating, false),
 					Ports:    slice.Ports,

@@ -12,6 +12,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"skiff/agent/network/catalog"
 	"skiff/internal/iptables"
 	"skiff/internal/ranges"
@@ -39,23 +41,24 @@ type Proxy struct {
 	ruleset  iptables.Ruleset
 	services map[catalog.Key]*service
 	// dispatched says that the trees lead to every Service's present routes.
-	dispatched       bool
-	serviceRange     netip.Prefix
-	local, receivers tally
-	hostPorts        udpRoutes
-	flows            flows
+	dispatched   bool
+	serviceRange netip.Prefix
+	local        tally[netip.Addr]
+	receivers    tally[types.UID]
+	hostPorts    udpRoutes
+	flows        flows
 }
 
-// tally counts how many Services name each address.
-type tally map[netip.Addr]int
+// tally counts how many Services name each pod.
+type tally[Pod comparable] map[Pod]int
 
-func (t tally) replace(old, current []netip.Addr) {
-	for _, address := range current {
-		t[address]++
+func (t tally[Pod]) replace(old, current []Pod) {
+	for _, pod := range current {
+		t[pod]++
 	}
-	for _, address := range old {
-		if t[address]--; t[address] == 0 {
-			delete(t, address)
+	for _, pod := range old {
+		if t[pod]--; t[pod] == 0 {
+			delete(t, pod)
 		}
 	}
 }
@@ -63,7 +66,8 @@ func (t tally) replace(old, current []netip.Addr) {
 // NewProxy touches nothing yet.
 func NewProxy(family ranges.Family) *Proxy {
 	return &Proxy{
-		ruleset: iptables.Ruleset{Prefix: Prefix, Family: family}, services: map[catalog.Key]*service{}, local: tally{}, receivers: tally{},
+		ruleset: iptables.Ruleset{Prefix: Prefix, Family: family}, services: map[catalog.Key]*service{},
+		local: tally[netip.Addr]{}, receivers: tally[types.UID]{},
 		flows: flows{byOwner: map[frontend]map[string][]netip.AddrPort{}, changed: map[frontend]bool{}},
 	}
 }
@@ -118,4 +122,4 @@ func (p *Proxy) Install(around Surroundings) error {
 func (p *Proxy) ServiceRange() netip.Prefix { return p.serviceRange }
 
 // Receivers are the node's pods that are ready endpoints.
-func (p *Proxy) Receivers() []netip.Addr { return slices.Collect(maps.Keys(p.receivers)) }
+func (p *Proxy) Receivers() []types.UID { return slices.Collect(maps.Keys(p.receivers)) }

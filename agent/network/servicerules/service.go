@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"skiff/agent/network/catalog"
@@ -42,8 +43,10 @@ type service struct {
 	clusterIP netip.Addr
 	chains    iptables.Rules
 	routes    []route
-	// local are the backends that are pods of this node, and receivers those of them that are ready.
-	local, receivers []netip.Addr
+	// local are the backends that are this node's pods with addresses of their own.
+	local []netip.Addr
+	// receivers are the node's pods that are ready backends, also those with hostNetwork.
+	receivers []types.UID
 }
 
 // planService works out one Service's rules, of which there may be none. It touches nothing.
@@ -61,10 +64,10 @@ func planService(entry catalog.Entry, node Node) *service {
 	for endpoint := range entry.Endpoints() {
 		if node.PodRange.Contains(endpoint.Address) || node.Delegated && endpoint.Node == node.Name && endpoint.Address != node.Address {
 			plan.local = append(plan.local, endpoint.Address)
-			// A Service that publishes every address never lets go of a pod that is being deleted.
-			if endpoint.Ready && !entry.Service.Spec.PublishNotReadyAddresses {
-				plan.receivers = append(plan.receivers, endpoint.Address)
-			}
+		}
+		// A Service that publishes every address never lets go of a pod that is being deleted.
+		if endpoint.Node == node.Name && endpoint.Ready && !entry.Service.Spec.PublishNotReadyAddresses {
+			plan.receivers = append(plan.receivers, endpoint.Pod)
 		}
 	}
 	for _, port := range entry.Service.Spec.Ports {
