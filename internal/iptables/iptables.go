@@ -7,9 +7,9 @@ package iptables
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"os/exec"
 	"slices"
 	"strings"
@@ -25,6 +25,11 @@ type Rules map[Chain][]string
 
 var builtIn = []string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
 
+// tables are written in this order, so that what drops packets is in place before what lets them by.
+var tables = []string{"raw", "mangle", "filter", "nat"}
+
+const stampChain = "STAMP"
+
 // Ruleset is not safe for concurrent use.
 type Ruleset struct {
 	// Prefix starts the name of each owned chain. A chain named Prefix plus a
@@ -32,6 +37,9 @@ type Ruleset struct {
 	Prefix string
 	// Family is IPv4 unless it says otherwise.
 	Family ranges.Family
+	// Stamped has each commit leave a word of its own in each table that it writes. By that,
+	// Verify knows rules that were saved earlier and loaded again, which are no fewer.
+	Stamped bool
 
 	groups map[string]Rules
 	wanted Rules
@@ -40,6 +48,8 @@ type Ruleset struct {
 	// installed is nil while the kernel's state is not known.
 	installed Rules
 	hooked    map[Chain]bool
+	// stamps are by table.
+	stamps map[string]string
 }
 
 // Read learns which chains the kernel has. Commit does so when it has to; calling
@@ -64,12 +74,15 @@ func (r *Ruleset) doubtAll() {
 }
 
 func (r *Ruleset) parse(saved string) {
-	r.installed, r.hooked = Rules{}, map[Chain]bool{}
+	r.installed, r.hooked, r.stamps = Rules{}, map[Chain]bool{}, map[string]string{}
 	var table string
 	for line := range strings.Lines(saved) {
 		switch fields := strings.Fields(line); {
 		case strings.HasPrefix(line, "*"):
 			table = fields[0][1:]
+		case r.Stamped && strings.HasPrefix(line, ":"+r.Prefix+stampChain+" "):
+		case r.Stamped && strings.HasPrefix(line, "-A "+r.Prefix+stampChain+" "):
+			r.stamps[table] = strings.Trim(fields[len(fields)-1], `"`)
 		case strings.HasPrefix(line, ":"+r.Prefix):
 			// iptables rewords rules, so they can only be counted: a chain gets a blank
 			// for each and one more, and so equals no chain that is wanted.
@@ -83,19 +96,20 @@ func (r *Ruleset) parse(saved string) {
 	}
 }
 
-// Verify looks for chains that someone else has emptied, deleted or cut off, and
-// has the next Commit put them back. It reports whether all was in place.
+// Verify looks for chains that someone else has emptied, deleted, cut off or set back,
+// and has the next Commit put them back. It reports whether all was in place.
 func (r *Ruleset) Verify() (intact bool, err error) {
 	saved, err := r.run(nil, "save")
 	return err == nil && r.verify(saved), err
 }
 
 func (r *Ruleset) verify(saved string) (intact bool) {
-	believed, wasHooked := r.installed, r.hooked
+	believed, wasHooked, stamped := r.installed, r.hooked, r.stamps
 	r.parse(saved)
 	intact = len(believed) == len(r.installed)
 	for chain, rules := range believed {
-		if found, exists := r.installed[chain]; exists && len(found)-1 == len(rules) && r.hooked[chain] == wasHooked[chain] {
+		found, exists := r.installed[chain]
+		if exists && len(found)-1 == len(rules) && r.hooked[chain] == wasHooked[chain] && r.stamps[chain.Table] == stamped[chain.Table] {
 			r.installed[chain] = rules
 		} else {
 			intact = false
@@ -160,7 +174,7 @@ func (r *Ruleset) Commit() error {
 	return nil
 }
 
-// script is the input for iptables-restore that turns installed into wanted.
+// script is the input for iptables-restore that turns installed into wanted. It notes its stamps.
 func (r *Ruleset) script() []byte {
 	changed := map[string][]string{}
 	for chain := range r.doubtful {
@@ -170,9 +184,16 @@ func (r *Ruleset) script() []byte {
 		}
 	}
 	var script []byte
-	for _, table := range slices.Sorted(maps.Keys(changed)) {
-		slices.Sort(changed[table])
+	for _, table := range tables {
+		if slices.Sort(changed[table]); len(changed[table]) == 0 {
+			continue
+		}
 		var declarations, rules, removals []byte
+		if r.Stamped {
+			r.stamps[table] = rand.Text()
+			declarations = fmt.Appendf(nil, ":%s - [0:0]\n", r.Prefix+stampChain)
+			rules = fmt.Appendf(nil, "-A %s -m comment --comment %s\n", r.Prefix+stampChain, r.stamps[table])
+		}
 		for _, name := range changed[table] {
 			chain, parent := Chain{table, name}, strings.TrimPrefix(name, r.Prefix)
 			declarations = fmt.Appendf(declarations, ":%s - [0:0]\n", name) // creates or empties

@@ -64,3 +64,13 @@ func TestVerifyRestoresOnlyWhatWasDamaged(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatDropsIsWrittenBeforeWhatAccepts(t *testing.T) {
+	ruleset := Ruleset{Prefix: "MY-"}
+	ruleset.parse("*filter\n:MY-POLICY - [0:0]\n")
+	ruleset.Put("", Rules{{"mangle", "MY-POLICY"}: {"-j DROP"}})
+	got := string(ruleset.script())
+	if want := "*mangle\n:MY-POLICY - [0:0]\n-A MY-POLICY -j DROP\nCOMMIT\n*filter\n:MY-POLICY - [0:0]\n-X MY-POLICY\nCOMMIT\n"; got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}

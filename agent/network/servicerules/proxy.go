@@ -66,7 +66,7 @@ func (t tally[Pod]) replace(old, current []Pod) {
 // NewProxy touches nothing yet.
 func NewProxy(family ranges.Family) *Proxy {
 	return &Proxy{
-		ruleset: iptables.Ruleset{Prefix: Prefix, Family: family}, services: map[catalog.Key]*service{},
+		ruleset: iptables.Ruleset{Prefix: Prefix, Family: family, Stamped: true}, services: map[catalog.Key]*service{},
 		local: tally[netip.Addr]{}, receivers: tally[types.UID]{},
 		flows: flows{byOwner: map[frontend]map[string][]netip.AddrPort{}, changed: map[frontend]bool{}},
 	}
