@@ -27,8 +27,7 @@ func (n *Network) Attach(sandbox *runtimeapi.PodSandboxConfig, netnsPath string)
 		if err != nil {
 			return given, err
 		}
-		given = n.inClusterOrder(given)
-		return given, n.leases.adopt(podUID, lease{Addresses: given, Namespace: netnsPath})
+		return n.adopt(podUID, lease{Addresses: given, Namespace: netnsPath})
 	}
 	pod, err := enterPod(netnsPath)
 	if err != nil {
@@ -70,8 +69,13 @@ func (n *Network) Adopt(podUID string, given ranges.Addresses) (ranges.Addresses
 	if held := n.leases.of(podUID).Addresses; held.Has(given[0]) {
 		return held, nil
 	}
-	given = n.inClusterOrder(given)
-	return given, n.leases.adopt(podUID, lease{Addresses: given})
+	return n.adopt(podUID, lease{Addresses: given})
+}
+
+func (n *Network) adopt(podUID string, held lease) (ranges.Addresses, error) {
+	defer n.wake()
+	held.Addresses = n.inClusterOrder(held.Addresses)
+	return held.Addresses, n.leases.adopt(podUID, held)
 }
 
 func hostPortsOf(ports []*runtimeapi.PortMapping, pod ranges.Addresses) []servicerules.HostPort {

@@ -118,6 +118,11 @@ func (n *Network) surroundings() (map[ranges.Family]servicerules.Surroundings, e
 				around.HostPorts = append(around.HostPorts, port)
 			}
 		}
+		for _, pod := range attached {
+			if address := pod.Addresses.Of(family); n.config.Delegated && address.IsValid() {
+				around.Pods = append(around.Pods, address)
+			}
+		}
 		for _, peer := range k.peers {
 			if podRange := peer.podRanges.Of(family); podRange.IsValid() {
 				around.PeerRanges = append(around.PeerRanges, podRange)

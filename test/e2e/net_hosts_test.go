@@ -159,6 +159,9 @@ spec:
 	p.exercise(ranges.IPv4)
 	c.Crash("skiff-2", "agent")
 	p.exercise(ranges.IPv4)
+	// A Local policy binds outside clients, and not pods, whatever their range.
+	awaitAnswer(t, p.one.place, "tcp", p.node(1).addresses[0], 30080, "two saw")
+	awaitFailure(t, "", "tcp", p.node(1).addresses[0], 30080, "timeout")
 
 	awaitBooked := func(node string, wanted int) {
 		harness.Eventually(t, func() error {

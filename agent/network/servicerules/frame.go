@@ -60,12 +60,17 @@ type Surroundings struct {
 	HostPorts []HostPort
 	// Traffic to PeerRanges keeps its source address. Only Peers may send to the overlay.
 	PeerRanges, Peers []netip.Prefix
+	// Pods are the node's own, where a plugin has given them their addresses.
+	Pods []netip.Addr
 	// Policies are PolicyChain and the chains below it.
 	Policies iptables.Rules
 }
 
 // The roots of the trees.
 const byAddress, byPort = "SERVICES", "NODEPORTS"
+
+// ownPods marks what comes from the Pods of the surroundings for masquerading.
+const ownPods = "OWN-PODS"
 
 const fromPod, toPod = "-i " + PodLinkPrefix + "+", "-o " + PodLinkPrefix + "+"
 
@@ -112,6 +117,13 @@ func (p *Proxy) frame(around Surroundings, hostPorts []route) iptables.Rules {
 		arriving = append(p.node.DNS.relayed(loopback[p.node.family()]), arriving...)
 	}
 	all.add("nat", "OUTPUT", arriving...)
+	if p.node.Delegated {
+		var marks []string
+		for _, pod := range slices.SortedFunc(slices.Values(around.Pods), netip.Addr.Compare) {
+			marks = append(marks, "-s "+pod.String()+" "+setMark(markMasquerade))
+		}
+		all.add("nat", ownPods, marks...)
+	}
 	p.masquerade(all, localPods, around.PeerRanges)
 	p.filter(all, around)
 	if p.node.GuardMetadata {

@@ -165,12 +165,11 @@ func (p *portPlanner) externalChain() string {
 		return p.chain("EXT-", setMark(markMasquerade), cluster)
 	}
 	// The policy binds outside clients only, not this node or its pods.
-	const fromNode = "-m addrtype --src-type LOCAL "
-	return p.chain("EXT-",
-		"-s "+p.node.PodRange.String()+" "+cluster,
-		fromNode+setMark(markMasquerade),
-		fromNode+cluster,
-		"-j "+p.localChain())
+	rules := []string{"-s " + p.node.PodRange.String() + " " + cluster, "-m addrtype --src-type LOCAL " + setMark(markMasquerade)}
+	if p.node.Delegated {
+		rules = append(rules, "-j "+Prefix+ownPods)
+	}
+	return p.chain("EXT-", append(rules, hasMark(markMasquerade)+" "+cluster, "-j "+p.localChain())...)
 }
 
 func (p *portPlanner) balancerChain() string {
