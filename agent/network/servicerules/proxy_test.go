@@ -126,3 +126,19 @@ func TestMergeKeepsExactlyTheSameAddresses(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestSourceRangesMayComeFromTheAnnotation(t *testing.T) {
+	plan := func(annotation string, listed ...string) iptables.Rules {
+		entry := testEntry(catalog.Key{Name: "web"}, "10.96.0.5")
+		entry.Service.Annotations = map[string]string{corev1.AnnotationLoadBalancerSourceRangesKey: annotation}
+		entry.Service.Spec.Type, entry.Service.Spec.LoadBalancerSourceRanges = corev1.ServiceTypeLoadBalancer, listed
+		entry.Service.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "192.0.2.1"}}
+		return planService(entry, testNode).chains
+	}
+	wanted := plan("", "10.1.0.0/16", "10.2.0.0/16")
+	for _, got := range []iptables.Rules{plan("10.1.0.0/16, 10.2.0.0/16"), plan("10.3.0.0/16", "10.1.0.0/16", "10.2.0.0/16")} {
+		if !maps.EqualFunc(got, wanted, slices.Equal) {
+			t.Errorf("got %v, want %v", got, wanted)
+		}
+	}
+}

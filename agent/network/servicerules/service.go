@@ -173,13 +173,16 @@ func (p *portPlanner) externalChain() string {
 }
 
 func (p *portPlanner) balancerChain() string {
-	external := p.externalChain()
-	if len(p.of.Spec.LoadBalancerSourceRanges) == 0 {
+	external, sources := p.externalChain(), p.of.Spec.LoadBalancerSourceRanges
+	if listed := strings.TrimSpace(p.of.Annotations[corev1.AnnotationLoadBalancerSourceRangesKey]); len(sources) == 0 && listed != "" {
+		sources = strings.Split(listed, ",")
+	}
+	if len(sources) == 0 {
 		return external
 	}
 	// A permitted source takes the mark off again.
 	rules := []string{setMark(markDrop)}
-	for _, text := range p.of.Spec.LoadBalancerSourceRanges {
+	for _, text := range sources {
 		if source, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && ranges.FamilyOf(source.Addr()) == p.node.family() {
 			rules = append(rules, "-s "+source.Masked().String()+" "+setMark(markNone))
 		}
