@@ -100,6 +100,16 @@ func (p *Proxy) Update(node Node, services *catalog.Catalog, changed []catalog.K
 
 // Install puts the rules in place, and then forgets the UDP flows that they no longer lead to.
 func (p *Proxy) Install(around Surroundings) error {
+	if err := p.commit(around); err != nil {
+		return err
+	}
+	if err := p.flows.forgetStale(p.node.family()); err != nil {
+		return fmt.Errorf("forget stale UDP flows: %w", err)
+	}
+	return nil
+}
+
+func (p *Proxy) commit(around Surroundings) error {
 	if !p.dispatched {
 		p.ruleset.Put("dispatch", dispatch(maps.Values(p.services)))
 		p.dispatched = true
@@ -109,13 +119,7 @@ func (p *Proxy) Install(around Surroundings) error {
 	current := udpAmong(hostPorts)
 	p.flows.update("host ports", p.hostPorts, current)
 	p.hostPorts = current
-	if err := p.ruleset.Commit(); err != nil {
-		return err
-	}
-	if err := p.flows.forgetStale(p.node.family()); err != nil {
-		return fmt.Errorf("forget stale UDP flows: %w", err)
-	}
-	return nil
+	return p.ruleset.Commit()
 }
 
 // ServiceRange is the smallest range that holds every cluster IP so far.
