@@ -190,18 +190,24 @@ func TestDualStack(t *testing.T) {
 		awaitPage(t, "http://"+netip.AddrPortFrom(address, 80).String(), "from two")
 	}
 
-	// A pod cannot send as another, and a node finds its routes again.
-	forged := p.one.addresses[1].Next().Next()
-	p.OnNode("skiff-1", "sh", "-c", fmt.Sprintf("nsenter --net=%s ip address add %s/128 dev eth0 nodad", strings.SplitN(string(p.one.place), "/root", 2)[1], forged))
-	heard := opened(t, p.two.place, func() (net.PacketConn, error) { return net.ListenPacket("udp6", ":7002") })
-	for _, source := range []netip.Addr{forged, p.one.addresses[1]} {
-		_, err := opened(t, p.one.place, func() (*net.UDPConn, error) {
-			return net.DialUDP("udp6", &net.UDPAddr{IP: source.AsSlice()}, &net.UDPAddr{IP: p.two.addresses[1].AsSlice(), Port: 7002})
-		}).Write([]byte("?"))
-		harness.Check(t, errors.Join(err, heard.SetDeadline(time.Now().Add(harness.Patience))))
+	// A pod cannot send as another, even where the host checks sources loosely, as Ubuntu does.
+	p.OnNode("skiff-1", "sh", "-c", "echo 2 >/proc/sys/net/ipv4/conf/all/rp_filter")
+	heard := opened(t, p.two.place, func() (net.PacketConn, error) { return net.ListenPacket("udp", ":7002") })
+	for i, own := range p.one.addresses {
+		forged := own.Next().Next()
+		p.OnNode("skiff-1", "sh", "-c", fmt.Sprintf("nsenter --net=%s ip address add %s dev eth0 nodad", strings.SplitN(string(p.one.place), "/root", 2)[1], forged))
+		for _, source := range []netip.Addr{forged, own} {
+			_, err := opened(t, p.one.place, func() (*net.UDPConn, error) {
+				return net.DialUDP("udp", &net.UDPAddr{IP: source.AsSlice()}, &net.UDPAddr{IP: p.two.addresses[i].AsSlice(), Port: 7002})
+			}).Write([]byte("?"))
+			harness.Check(t, errors.Join(err, heard.SetDeadline(time.Now().Add(harness.Patience))))
+		}
+		if _, first, err := heard.ReadFrom(make([]byte, 1)); err != nil || netip.MustParseAddrPort(first.String()).Addr() != own {
+			t.Errorf("the first packet to arrive is from %s: %v", first, err)
+		}
 	}
-	_, first, err := heard.ReadFrom(make([]byte, 1))
-	harness.Check(t, contains(fmt.Sprint(first), "["+p.one.addresses[1].String()+"]", err))
+
+	// A node finds its routes again.
 	p.OnNode("skiff-2", "sh", "-c", "ip route flush proto 115; ip -6 route flush proto 115; ip6tables -t nat -F")
 	for i, address := range p.one.addresses {
 		awaitAnswer(t, p.two.place, "tcp", address, answerPort, "one saw")
