@@ -21,9 +21,10 @@ const (
 	//
 	//	format          this number
 	//	VOLUME/uid      the UID of the PersistentVolume that it was made for
+	//	VOLUME/claim    its first claim, for a person who has lost the cluster's objects
 	//	VOLUME/data/    what pods mount
-	format  = 1
-	uidFile = "uid"
+	format             = 1
+	uidFile, claimFile = "uid", "claim"
 )
 
 // errForeign says that a path is not this shelf's to delete.
@@ -84,6 +85,9 @@ func (s shelf) make(volume *corev1.PersistentVolume) error {
 			err = os.Chmod(data, 0o777)
 		}
 	}
+	if claim := volume.Spec.ClaimRef; claim != nil && err == nil {
+		err = os.WriteFile(filepath.Join(dir, claimFile), []byte(claim.Namespace+"/"+claim.Name+"\n"), 0o600)
+	}
 	if err != nil {
 		return err
 	}
@@ -100,7 +104,9 @@ func (s shelf) erase(volume *corev1.PersistentVolume) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		// Either it has gone, or its making was cut short and it is empty.
-		_ = os.Remove(volume.Spec.Local.Path)
+		if os.Remove(volume.Spec.Local.Path) == nil {
+			_ = os.Remove(filepath.Join(dir, claimFile))
+		}
 		if err := errors.Join(datadir.RemoveDrafts(dir, uidFile), os.Remove(dir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return errForeign
 		}

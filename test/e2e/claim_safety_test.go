@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -74,6 +75,32 @@ func TestRemovingANodeNamesItsVolumesEvenIfItsObjectHasGone(t *testing.T) {
 	mustFail(t, c.UpCommand("--nodes", "1"), "for claim default/data", "for claim "+s.namespace+"/by-hand")
 	c.Kubectl("delete", "node", "skiff-2")
 	mustFail(t, c.UpCommand("--nodes", "1"), "for claim default/data")
+}
+
+func TestVolumeWhoseObjectsAreLostCanBeFoundAndUsed(t *testing.T) {
+	t.Parallel()
+	c := harness.Up(t, 1)
+	c.Apply(fmt.Sprintf(claimDiarist, podNode))
+	c.AwaitReadyPods("app=db", 1)
+	c.Kubectl("delete", "deployment", "db", "--cascade=foreground")
+	volume := c.Kubectl("get", "pvc", "data", "-o", "jsonpath={.spec.volumeName}")
+	c.Kubectl("patch", "pv", volume, "-p", `{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}`)
+	c.Kubectl("delete", "pvc/data", "pv/"+volume)
+
+	found := c.OnNode(podNode, "sh", "-c", "grep -lx default/data /var/lib/skiff/agent/local-volumes/*/claim")
+	c.Apply(`
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: found}
+spec:
+  claimRef: {namespace: default, name: data}
+  capacity: {storage: 1Gi}
+  accessModes: [ReadWriteOnce]
+  local: {path: ` + filepath.Dir(found) + `/data}
+  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [` + podNode + `]}]}]}}`)
+	c.Apply(fmt.Sprintf(claimDiarist, podNode))
+	s, pod := podSpace{t, c.Config, c.Client, "default"}, c.AwaitReadyPods("app=db", 1)[0]
+	s.awaitText("the diary", func() string { return s.shell(pod.Name, "cat /data/diary") }, "close\nopen\n")
 }
 
 func TestPodNeverStartsOnAnEmptyDirectoryInPlaceOfItsVolume(t *testing.T) {
