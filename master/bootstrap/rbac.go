@@ -72,7 +72,7 @@ func subjects(kind string, names ...string) (list []rbacv1.Subject) {
 
 // clusterBindings are named after their roles.
 func clusterBindings() map[string][]rbacv1.Subject {
-	return map[string][]rbacv1.Subject{
+	bindings := map[string][]rbacv1.Subject{
 		"cluster-admin":                           subjects(rbacv1.GroupKind, "system:masters"),
 		"system:basic-user":                       subjects(rbacv1.GroupKind, "system:authenticated"),
 		"system:discovery":                        subjects(rbacv1.GroupKind, "system:authenticated"),
@@ -83,6 +83,10 @@ func clusterBindings() map[string][]rbacv1.Subject {
 		"system:volume-scheduler":                 subjects(rbacv1.UserKind, "system:kube-scheduler"),
 		"system:node-proxier":                     subjects(rbacv1.UserKind, "system:kube-proxy"),
 	}
+	for _, account := range []string{"node-controller", "route-controller", "service-controller"} {
+		bindings[controllerRole+account] = []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: account}}
+	}
+	return bindings
 }
 
 func clusterRoles() (roles []*rbacv1.ClusterRole) {

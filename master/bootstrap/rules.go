@@ -16,6 +16,9 @@ const (
 	readWrite = read + " " + write
 )
 
+// controllerRole starts the name of the role of a controller's own account. A cloud controller manager takes three of those.
+const controllerRole = "system:controller:"
+
 func urls(verb, paths string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{Verbs: []string{verb}, NonResourceURLs: strings.Fields(paths)}
 }
@@ -94,6 +97,13 @@ func systemRules() map[string][]rbacv1.PolicyRule {
 		"system:kube-aggregator":                              {rule(read, "core", "endpoints services")},
 		"system:heapster":                                     {rule(read, "core", "events namespaces nodes pods"), rule(read, "extensions", "deployments")},
 		"system:node-problem-detector":                        {rule("get", "core", "nodes"), rule("patch", "core", "nodes/status"), reportEvents},
+		controllerRole + "node-controller": {
+			rule(read+" delete patch update", "core", "nodes"), rule("patch update", "core", "nodes/status pods/status"), rule(read+" delete", "core", "pods"), reportEvents,
+		},
+		controllerRole + "route-controller": {rule("list watch", "core", "nodes"), rule("patch", "core", "nodes/status"), reportEvents},
+		controllerRole + "service-controller": {
+			rule(read, "core", "services"), rule("patch update", "core", "services/status"), rule("list watch", "core", "nodes"), reportEvents,
+		},
 		"system:node-proxier": {
 			rule("list watch", "core", "endpoints services"), rule(read, "core", "nodes"), reportEvents,
 			rule("list watch", "discovery.k8s.io", "endpointslices"), rule("list watch", "networking.k8s.io", "servicecidrs"),
