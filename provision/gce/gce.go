@@ -21,7 +21,11 @@ import (
 
 	"golang.org/x/sync/singleflight"
 	compute "google.golang.org/api/compute/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"skiff/internal/datadir"
@@ -57,6 +61,8 @@ type Provider struct {
 	aliasRange   string
 	publicKey    string
 	masterAwaits func() error
+	// core is set by Found.
+	core coreclient.CoreV1Interface
 
 	// present is listed once, for all machines.
 	present  func() (map[string]*compute.Instance, error)
@@ -161,7 +167,7 @@ func (p *Provider) Connect(ctx context.Context, cluster provider.Cluster, machin
 	p.machines = machines
 	p.present = sync.OnceValues(func() (map[string]*compute.Instance, error) { return client.Instances.ByName(ctx) })
 	p.masterAwaits = sync.OnceValue(func() error {
-		if err := p.boot(ctx, cluster, cluster.Master); err != nil {
+		if err := p.Boot(ctx, cluster, cluster.Master); err != nil {
 			return err
 		}
 		return p.awaitLogin(ctx, cluster.Master)
@@ -193,7 +199,7 @@ func (p *Provider) inCloud(cluster provider.Cluster) provider.Cluster {
 // Prepare implements provider.Provider.
 func (p *Provider) Prepare(ctx context.Context, cluster provider.Cluster, machine provider.Machine) error {
 	if !machine.Master {
-		if err := p.boot(ctx, cluster, machine); err != nil {
+		if err := p.Boot(ctx, cluster, machine); err != nil {
 			return err
 		}
 	}
@@ -230,12 +236,37 @@ func (p *Provider) Found(ctx context.Context, cluster provider.Cluster) (*client
 		return nil, err
 	}
 	p.record.Founded = true
-	return admin, p.save()
+	config, err := clientcmd.NewDefaultClientConfig(*admin, nil).ClientConfig()
+	if err == nil {
+		p.Provider.Route(config, overSSH(cluster.Master))
+		p.core, err = coreclient.NewForConfig(config)
+	}
+	return admin, errors.Join(err, p.save())
 }
 
 // Start implements provider.Provider.
 func (p *Provider) Start(ctx context.Context, cluster provider.Cluster, machine provider.Machine, known provider.State) error {
+	if err := p.retirePredecessor(ctx, machine); err != nil {
+		return fmt.Errorf("remove the Node of its former instance: %w", err)
+	}
 	return p.Provider.Start(ctx, p.inCloud(cluster), overSSH(machine), known)
+}
+
+// retirePredecessor is for an instance that was deleted and made again before the master noticed.
+// The old Node would keep the new one from joining, and may have another pod range and zone.
+func (p *Provider) retirePredecessor(ctx context.Context, machine provider.Machine) error {
+	survey, err := p.Provider.Survey(ctx, overSSH(machine))
+	if err != nil || survey.Installed != nil || machine.Master {
+		return err
+	}
+	node, err := p.core.Nodes().Get(ctx, machine.Name, metav1.GetOptions{})
+	if err == nil && ranges.OfNode(node).Has(machine.Address) {
+		err = p.core.Nodes().Delete(ctx, node.Name, *metav1.NewPreconditionDeleteOptions(string(node.UID)))
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 // Route implements provider.Provider. The API is open to whoever ssh is.

@@ -50,8 +50,8 @@ func (p *Provider) describe(cluster provider.Cluster, machine provider.Machine, 
 	return instance
 }
 
-// boot returns once the machine's instance runs, and its host keys are known.
-func (p *Provider) boot(ctx context.Context, cluster provider.Cluster, machine provider.Machine) error {
+// Boot returns once the machine's instance runs, and its host keys are known.
+func (p *Provider) Boot(ctx context.Context, cluster provider.Cluster, machine provider.Machine) error {
 	client, err := p.client()
 	if err != nil {
 		return err

@@ -30,6 +30,9 @@ func (p *Provider) makeNetwork(ctx context.Context, client *gce.Client, cluster 
 	} else {
 		err = p.adoptSubnetwork(ctx, client, cluster)
 	}
+	if err == nil {
+		err = p.reserveAddress(ctx, client)
+	}
 	if err != nil {
 		return err
 	}
@@ -42,13 +45,14 @@ func (p *Provider) makeNetwork(ctx context.Context, client *gce.Client, cluster 
 			Name: client.Name(name), Description: client.Mark(), Network: p.record.Network, TargetTags: []string{tag}, SourceRanges: sources, Allowed: []*compute.FirewallAllowed{allowed},
 		}
 	}
-	err = gce.Each([]*compute.Firewall{
-		rule("inside", client.NodeTag(), []string{cluster.NodeRange.String(), cluster.PodRange.String()}, &compute.FirewallAllowed{IPProtocol: "all"}),
-		rule("operators", p.masterTag(), allowFrom, &compute.FirewallAllowed{IPProtocol: "tcp", Ports: []string{"22", strconv.Itoa(provider.APIPort)}}),
-	}, func(wanted *compute.Firewall) error { return client.Firewalls.Keep(ctx, wanted, gce.SameFirewall) })
-	if err != nil {
-		return err
-	}
+	inside := rule("inside", client.NodeTag(), []string{cluster.NodeRange.String(), cluster.PodRange.String()}, &compute.FirewallAllowed{IPProtocol: "all"})
+	operators := rule("operators", p.masterTag(), allowFrom, &compute.FirewallAllowed{IPProtocol: "tcp", Ports: []string{"22", strconv.Itoa(provider.APIPort)}})
+	// Without these, it would also open those ports of each load balancer, whatever its source ranges.
+	operators.DestinationRanges = []string{cluster.Master.Address.String() + "/32", p.record.APIAddress + "/32"}
+	return gce.Each([]*compute.Firewall{inside, operators}, func(wanted *compute.Firewall) error { return client.Firewalls.Keep(ctx, wanted, gce.SameFirewall) })
+}
+
+func (p *Provider) reserveAddress(ctx context.Context, client *gce.Client) error {
 	// An earlier run may have left it half made.
 	return gce.Poll(ctx, func() (time.Duration, error) {
 		reserved, err := client.Addresses.Ensure(ctx, &compute.Address{Name: client.Name("api"), Description: client.Mark()})
