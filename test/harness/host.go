@@ -49,6 +49,9 @@ func Enclose() {
 	os.Exit(0)
 }
 
+// WorkDir is a folder that goes with the throwaway host.
+func WorkDir() string { return os.Getenv(workVariable) }
+
 // Program is the path of skiff or hello, built from this tree.
 func Program(name string) string { return filepath.Join(os.Getenv(binVariable), name) }
 

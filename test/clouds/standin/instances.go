@@ -133,7 +133,7 @@ func (c *Cloud) admitInterface(r *request, instance string, nic *compute.Network
 			taken = append(taken, ownRanges(other)...)
 		}
 	}
-	own, err := allot(field+"networkIP", cmp.Or(nic.NetworkIP, "/32"), primary, taken)
+	own, err := c.allot(field+"networkIP", cmp.Or(nic.NetworkIP, "/32"), primary, taken)
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (c *Cloud) admitInterface(r *request, instance string, nic *compute.Network
 			return invalid(field+"aliasIpRanges.subnetworkRangeName", alias.SubnetworkRangeName, "The subnetwork has no such secondary range.")
 		}
 		taken = append(taken, own)
-		if own, err = allot(field+"aliasIpRanges.ipCidrRange", alias.IpCidrRange, rangesOf(subnet)[1+index], taken); err != nil {
+		if own, err = c.allot(field+"aliasIpRanges.ipCidrRange", alias.IpCidrRange, rangesOf(subnet)[1+index], taken); err != nil {
 			return err
 		}
 		alias.IpCidrRange = own.String()
@@ -170,14 +170,16 @@ func ownRanges(i *compute.Instance) []netip.Prefix {
 	return all
 }
 
-// allot takes an address, a range, or a size such as "/24". It chooses from the top, which no client may count on.
-func allot(field, wanted string, from netip.Prefix, taken []netip.Prefix) (netip.Prefix, error) {
+// allot takes an address, a range, or a size such as "/24". Its choice is seldom the same twice.
+func (c *Cloud) allot(field, wanted string, from netip.Prefix, taken []netip.Prefix) (netip.Prefix, error) {
 	if size, open := strings.CutPrefix(wanted, "/"); open {
 		bits, err := strconv.Atoi(size)
 		if err != nil || bits < from.Bits() || bits > 32 {
 			return netip.Prefix{}, invalid(field, wanted, "It does not fit in "+from.String()+".")
 		}
-		for index := 1<<(bits-from.Bits()) - 1; index >= 0; index-- {
+		count := 1 << (bits - from.Bits())
+		for turn := range count {
+			index := (int(c.serial) + turn) % count
 			if each := netip.PrefixFrom(ranges.Advance(from.Addr(), index<<(32-bits)), bits); !slices.ContainsFunc(taken, each.Overlaps) {
 				return each, nil
 			}
