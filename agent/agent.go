@@ -198,6 +198,12 @@ func assemble(ctx context.Context, config Config, master *rest.Config) (*agent, 
 		InCloud: config.InCloud, CloudRoutes: config.CloudRoutes, GuardMetadata: config.InCloud && !config.PodsReachMetadata,
 		NodeAddresses: addresses, Locate: func() (ranges.Addresses, error) { return locate(master.Host, config.NodeAddress, addresses) },
 		DataDir: config.DataDir, RunDir: runDir, OnNodeChange: a.nodeChanged, Metrics: metrics,
+		OnNoRange: func(why string) {
+			// A controller that gives out ranges can be started only once the cluster is up.
+			if config.InCloud && !config.AwaitCloud {
+				a.node.NetworkReady(why)
+			}
+		},
 		Server: master.Host, ToolsPort: config.Port, LeaveFirewall: config.LeaveFirewall, Host: enclosure.Host{Outside: config.LocalNode}, HostBridge: config.LocalBridge,
 	})
 	if err != nil {

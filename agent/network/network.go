@@ -74,6 +74,8 @@ type Config struct {
 	// OnNodeChange, if set, is called after each change to this node's Node,
 	// with nil when it has been deleted. It must not block.
 	OnNodeChange func(*corev1.Node)
+	// OnNoRange is told why, while the network is not Ready for lack of a pod range.
+	OnNoRange func(why string)
 }
 
 // Network is safe for concurrent use.
@@ -167,7 +169,11 @@ func (n *Network) Run(ctx context.Context) (err error) {
 	for ready := false; ; {
 		var retry <-chan time.Time
 		switch err := n.sync(); {
-		case errors.Is(err, errNoPodRange), errors.Is(err, errPeersUnknown):
+		case errors.Is(err, errNoPodRange):
+			if n.Node() != nil {
+				n.config.OnNoRange(err.Error())
+			}
+		case errors.Is(err, errPeersUnknown):
 		case err != nil && !ready && !errors.Is(err, errUnreachablePeer):
 			return err
 		default:

@@ -99,8 +99,8 @@ func (r *Reporter) learn(alter func(*facts)) {
 // NodeChanged tells of the Node as it now is in the API, or of nil when it is deleted.
 func (r *Reporter) NodeChanged(node *corev1.Node) { r.learn(func(f *facts) { f.node = node }) }
 
-// NetworkReady tells that the node's network is set up, and why a CNI plugin cannot
-// give pods addresses, if it cannot.
+// NetworkReady tells that the node's network is set up, and why pods can have no
+// addresses, if a CNI plugin or a cloud's controller has yet to provide them.
 func (r *Reporter) NetworkReady(pluginFault string) {
 	r.learn(func(f *facts) { f.networkReady, f.pluginFault = true, pluginFault })
 }

@@ -133,20 +133,12 @@ func TestPodRangesFromACloudAndTheOverlay(t *testing.T) {
 	t.Parallel()
 	c := cluster{harness.New(t), t}
 	c.Settings = "cloud-provider: external\ndisable: [podranges]\npod-range: 10.251.0.0/16"
-	up, ended := c.UpCommand("--nodes", "2"), make(chan error, 1)
-	go func() {
-		_, err := harness.Run(up)
-		ended <- err
-	}()
-	for number := 1; number <= 2; number++ {
-		harness.Eventually(t, func() error {
-			patch := fmt.Sprintf(`{"spec": {"taints": null, "podCIDR": "10.251.7%d.0/25", "podCIDRs": ["10.251.7%[1]d.0/25"]}}`, number)
-			_, err := harness.Run(c.Command("patch", "node", fmt.Sprint("skiff-", number), "--patch", patch))
-			return err
-		})
-	}
-	harness.Check(t, <-ended)
 	c.Up("--nodes", "2")
+	contains(t, c.Skiff("describe", "node", "skiff-2"), "the node has no pod range yet")
+	for number := 1; number <= 2; number++ {
+		patch := fmt.Sprintf(`{"spec": {"taints": null, "podCIDR": "10.251.7%d.0/25", "podCIDRs": ["10.251.7%[1]d.0/25"]}}`, number)
+		c.Skiff("patch", "node", fmt.Sprint("skiff-", number), "--patch", patch)
+	}
 	c.LoadImages()
 	c.Apply(fmt.Sprintf(balanced, "ports: [{port: 80, targetPort: 8080}]"))
 	c.works(2)
