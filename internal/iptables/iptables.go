@@ -190,9 +190,7 @@ func (r *Ruleset) script() []byte {
 		}
 		var declarations, rules, removals []byte
 		if r.Stamped {
-			r.stamps[table] = rand.Text()
-			declarations = fmt.Appendf(nil, ":%s - [0:0]\n", r.Prefix+stampChain)
-			rules = fmt.Appendf(nil, "-A %s -m comment --comment %s\n", r.Prefix+stampChain, r.stamps[table])
+			declarations, rules = r.restamp(table)
 		}
 		for _, name := range changed[table] {
 			chain, parent := Chain{table, name}, strings.TrimPrefix(name, r.Prefix)
@@ -214,6 +212,18 @@ func (r *Ruleset) script() []byte {
 		script = fmt.Appendf(script, "*%s\n%s%s%sCOMMIT\n", table, declarations, rules, removals)
 	}
 	return script
+}
+
+// restamp fails the commit if the last stamp is gone, since a new one would hide that.
+func (r *Ruleset) restamp(table string) (declarations, rules []byte) {
+	const stamp = "%s %s%s -m comment --comment %s\n"
+	if last := r.stamps[table]; last != "" {
+		rules = fmt.Appendf(nil, stamp, "-D", r.Prefix, stampChain, last)
+	} else {
+		declarations = fmt.Appendf(nil, ":%s%s - [0:0]\n", r.Prefix, stampChain)
+	}
+	r.stamps[table] = rand.Text()
+	return declarations, fmt.Appendf(rules, stamp, "-A", r.Prefix, stampChain, r.stamps[table])
 }
 
 // RemoveAll deletes the chains with the prefix, in both families.

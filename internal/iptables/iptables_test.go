@@ -1,6 +1,9 @@
 package iptables
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestScript(t *testing.T) {
 	const saved = `*nat
@@ -72,5 +75,21 @@ func TestWhatDropsIsWrittenBeforeWhatAccepts(t *testing.T) {
 	got := string(ruleset.script())
 	if want := "*mangle\n:MY-POLICY - [0:0]\n-A MY-POLICY -j DROP\nCOMMIT\n*filter\n:MY-POLICY - [0:0]\n-X MY-POLICY\nCOMMIT\n"; got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
+
+func TestAStampTellsEarlierRulesFromTheLatest(t *testing.T) {
+	const saved = "*nat\n:MY-A - [0:0]\n:MY-STAMP - [0:0]\n-A MY-A -j DROP\n-A MY-STAMP -m comment --comment "
+	wanted := Rules{{"nat", "MY-A"}: {"-j RETURN"}}
+	for stamp, latest := range map[string]bool{"NOW": true, `"NOW"`: true, "THEN": false} {
+		ruleset := Ruleset{Prefix: "MY-", Stamped: true, wanted: wanted, installed: wanted, stamps: map[string]string{"nat": "NOW"}}
+		if intact := ruleset.verify(saved + stamp + "\n"); intact != latest {
+			t.Errorf("with the stamp %s, intact is %t", stamp, intact)
+		}
+		// A commit that came before Verify must not cover up an earlier stamp.
+		ruleset.Put("", Rules{{"nat", "MY-A"}: nil})
+		if script := string(ruleset.script()); !strings.Contains(script, "-D MY-STAMP -m comment --comment "+strings.Trim(stamp, `"`)) || strings.Contains(script, ":MY-STAMP") {
+			t.Errorf("the next script is\n%s", script)
+		}
 	}
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 	"testing"
@@ -59,6 +60,14 @@ func TestWhatOthersUndoIsPutBack(t *testing.T) {
 	reaches("three saw")
 	p.OnNode("skiff-1", "sh", "-ec", "iptables-restore /run/rules.v4; ip6tables-restore /run/rules.v6")
 	reaches("three saw")
+
+	// A UDP flow that began without the rules is not translated, for as long as it is kept up.
+	agent, sender := p.Daemon("skiff-1", "agent"), newSteady(t, "", p.node(1).addresses[0], 30070)
+	harness.Check(t, syscall.Kill(agent, syscall.SIGSTOP))
+	p.OnNode("skiff-1", "iptables", "-t", "nat", "-F")
+	_, err := sender.conn.Write([]byte("?"))
+	harness.Check(t, errors.Join(err, syscall.Kill(agent, syscall.SIGCONT)))
+	sender.await("three saw")
 }
 
 // A lower address beside the node's, such as one that keepalived moves about, is not the node's.

@@ -52,6 +52,13 @@ func (f *flows) update(owner string, old, current udpRoutes) {
 	}
 }
 
+// doubtAll is for when the rules have been amiss: a flow that began then leads anywhere.
+func (f *flows) doubtAll() {
+	for front := range f.byOwner {
+		f.changed[front] = true
+	}
+}
+
 // forgetStale removes the flows to changed frontends that lead to none of their backends.
 func (f *flows) forgetStale(family ranges.Family) (err error) {
 	if len(f.changed) == 0 {

@@ -76,7 +76,12 @@ func NewProxy(family ranges.Family) *Proxy {
 func (p *Proxy) Read() error { return p.ruleset.Read() }
 
 // Verify reports whether the rules are as installed. If not, the next Install mends them.
-func (p *Proxy) Verify() (intact bool, err error) { return p.ruleset.Verify() }
+func (p *Proxy) Verify() (intact bool, err error) {
+	if intact, err = p.ruleset.Verify(); !intact {
+		p.flows.doubtAll()
+	}
+	return intact, err
+}
 
 // Update plans the Services that have changed, or all of them if the node has.
 func (p *Proxy) Update(node Node, services *catalog.Catalog, changed []catalog.Key) {
@@ -119,6 +124,11 @@ func (p *Proxy) commit(around Surroundings) error {
 	current := udpAmong(hostPorts)
 	p.flows.update("host ports", p.hostPorts, current)
 	p.hostPorts = current
+	if p.ruleset.Commit() == nil {
+		return nil
+	}
+	// Another program may have changed the rules. After a failure they are all written anew.
+	p.flows.doubtAll()
 	return p.ruleset.Commit()
 }
 
