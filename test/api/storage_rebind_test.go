@@ -19,3 +19,10 @@ func TestVolumeIsNeverUpForDeletionOnItsWayToAnotherClaim(t *testing.T) {
 	s.awaitBinding("heir", filepath.Base(volume))
 	equal(t, exists(file), true)
 }
+
+func TestCopyOfALocalVolumeWithoutItsAnnotationsCanBeDeleted(t *testing.T) {
+	s := start(t)
+	s.create(volumes, "metadata: {name: copy, finalizers: [skiff.io/local-volume]}\n"+volumeSpec("1Gi", onDisk))
+	s.remove(volumes + "/copy")
+	s.awaitGone(volumes + "/copy")
+}

@@ -139,9 +139,6 @@ func localVolume(c *claim, class *storagev1.StorageClass, node *corev1.Node) *vo
 // tendLocal removes the objects of local volumes that have no directory or keep it, and reports whether it wrote.
 func (b *binder) tendLocal(ctx context.Context, v *volume) (wrote bool, err error) {
 	state, keeper := localvolume.StateOf(v), v.Labels[localvolume.NodeLabel]
-	if state == "" {
-		return false, nil
-	}
 	// No pod has seen such a volume, so its claim can start again elsewhere.
 	stalled := state == localvolume.Wanted && v.Status.Phase != corev1.VolumeBound && !makesVolumes(b.nodes.Get("", keeper))
 	if v.DeletionTimestamp == nil {
