@@ -37,7 +37,7 @@ func podInventory(c *harness.Cluster) []string {
 			cut -d' ' -f5 /proc/self/mountinfo | list mount
 			ip -br link | cut -d' ' -f1 | list link
 			ip -4 route show table all | list route
-			iptables-save | grep ^-A | list rule
+			iptables-save | grep ^-A | grep -v SKIFF-STAMP | list rule
 			ip netns list-id | list netns
 			for own in /proc/[0-9]*/task/*/ns /proc/[0-9]*/fd; do ls -l $own; done | grep -oE '(net|ipc|pid|user|mnt):\[[0-9]+' | sort -u | list namespace
 			for p in /proc/[0-9]*; do
