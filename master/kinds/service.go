@@ -165,7 +165,7 @@ func followClusterIP(spec, old *corev1.ServiceSpec) {
 func dropLeftovers(spec, old *corev1.ServiceSpec) {
 	lost := func(has func(*corev1.ServiceSpec) bool) bool { return has(old) && !has(spec) }
 	if lost(hasClusterIP) {
-		if spec.ClusterIP == old.ClusterIP && slices.Equal(spec.ClusterIPs, old.ClusterIPs) {
+		if spec.ClusterIP == old.ClusterIP && (len(spec.ClusterIPs) == 0 || slices.Equal(spec.ClusterIPs, old.ClusterIPs)) {
 			spec.ClusterIP, spec.ClusterIPs = "", nil
 		}
 		if slices.Equal(spec.IPFamilies, old.IPFamilies) {

@@ -152,6 +152,7 @@ func TestServiceFamiliesOnOneStack(t *testing.T) {
 		s.post(services, named("a")+"spec: {ports: [{port: 80}], "+spec+"}").is(http.StatusUnprocessableEntity, refusal)
 	}
 	s.create(services, named("a")+"spec: {ports: [{port: 80}], ipFamilyPolicy: PreferDualStack}").has("spec.ipFamilies[*]", "IPv6")
+	s.patch(services+"/a", `{"spec":{"type":"ExternalName","externalName":"example.com","clusterIPs":null}}`).has("spec.clusterIP", "", "spec.ipFamilies[*]", "")
 	s.addNode("a", "")
 	s.await(nodes+"/a", "spec.podCIDR", "fd00:1::/120")
 }
