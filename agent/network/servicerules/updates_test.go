@@ -128,7 +128,12 @@ func TestUpdatesLeaveWhatAFreshStartWould(t *testing.T) {
 			case change == 1 && endpoints[i] != nil:
 				all.UpdateSlice(endpoints[i], nil)
 				endpoints[i] = nil
-			case change < 5:
+			case change < 4 && services[i] != nil: // its frontends stay
+				old, other := services[i], randomService(random, i).Spec
+				services[i] = old.DeepCopy()
+				services[i].Spec.InternalTrafficPolicy, services[i].Spec.LoadBalancerSourceRanges = other.InternalTrafficPolicy, other.LoadBalancerSourceRanges
+				all.UpdateService(old, services[i])
+			case change < 6:
 				old := services[i]
 				services[i] = randomService(random, i)
 				all.UpdateService(old, services[i])
