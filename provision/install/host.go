@@ -34,6 +34,8 @@ const (
 	programLink = "/usr/local/bin/skiff"
 
 	longestStart = 3 * time.Minute
+	// longestCloudStart allows for a new role, which Google may take seven minutes to honour.
+	longestCloudStart = 10 * time.Minute
 )
 
 // folders may be made by Skiff or by its pods. Each comes before its parent.
@@ -227,7 +229,11 @@ func (i *installation) start(title string, unit units.Unit, reads ...string) cha
 }
 
 func (i *installation) awaitAgent(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, longestStart, fmt.Errorf("gave up after %s", longestStart))
+	patience, hint := longestStart, ""
+	if i.Agent.AwaitCloud {
+		patience, hint = longestCloudStart, "; if the master cannot use the cloud's API, journalctl -u skiff-master there says why"
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("gave up after %s%s", patience, hint))
 	defer cancel()
 	return i.systemd.AwaitReady(ctx, units.Agent)
 }
