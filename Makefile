@@ -45,7 +45,7 @@ demo: packages build hello
 	@SUDO=$(SUDO) examples/demo
 
 test: build hello
-	@scripts/install-packages crun conmon iptables iproute2 containernetworking-plugins busybox-static mmdebstrap ca-certificates e2fsprogs xfsprogs glusterfs-server
+	@scripts/install-packages crun conmon iptables iproute2 containernetworking-plugins busybox-static mmdebstrap openssh-client ca-certificates e2fsprogs xfsprogs glusterfs-server
 	$(SUDO) scripts/build-machine-root $(MACHINES)
 	go test $(AS_ROOT) -tags e2e -timeout 20m ./...
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -148,4 +149,16 @@ func TestPodRangesFromACloudAndTheOverlay(t *testing.T) {
 	service, err := c.Client.CoreV1().Services("default").Get(t.Context(), "web", metav1.GetOptions{})
 	harness.Check(t, err)
 	harness.Check(t, equal("the number of addresses that the built-in load balancer gave", len(service.Status.LoadBalancer.Ingress), 0))
+}
+
+func TestJoiningWithAProviderID(t *testing.T) {
+	t.Parallel()
+	machines := harness.NewNetwork(t).Boot(harness.Prepared, "outside", "inside")
+	outside, inside := machines[0], machines[1]
+	for _, m := range machines {
+		m.Copy(harness.Program("skiff"), "/usr/local/bin/skiff")
+	}
+	join := regexp.MustCompile(`skiff join \S+ --token \S+`).FindString(outside.Run("skiff install master --cloud-provider external"))
+	inside.Run(join + " --cloud-provider external --provider-id small://i-1234 --taints busy:NoSchedule")
+	contains(t, outside.Run("skiff get node inside -o 'jsonpath={.spec.providerID} {.spec.taints[*].key}'"), "small://i-1234 ", "busy", api.TaintExternalCloudProvider)
 }

@@ -198,7 +198,7 @@ func sweep(t *testing.T, prepare func(*shell), command, alternative func(*shell,
 	harness.Check(t, cases.Wait())
 }
 
-var startsOperation = regexp.MustCompile(`^compute\.\w+\.(insert|delete|update|start|stop|set\w+)$`)
+var startsOperation = regexp.MustCompile(`^compute\.\w+\.(insert|delete|update|start|stop|set\w+|addInstance)$`)
 
 func purgeAll(s *shell, ctx context.Context) error {
 	if err := s.purge(ctx); err != nil {

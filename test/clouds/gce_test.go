@@ -137,7 +137,7 @@ func (c inGCE) servesBalancers(nodes ...string) string {
 // leavesAsNode checks that the Internet sees a pod at its node's address.
 func (c inGCE) leavesAsNode(pod corev1.Pod) {
 	c.t.Helper()
-	url, err := serveSources(c.cloud.Home)
+	url, err := serveSources(netip.AddrPortFrom(c.cloud.Home, 0))
 	harness.Check(c.t, err)
 	source, err := c.Shell(pod.Name, "timeout 10 wget -qO- "+url)
 	harness.Check(c.t, errors.Join(err, equal("a pod's public address", source, c.external(pod.Spec.NodeName))))
@@ -191,7 +191,9 @@ func TestGCEWithRoutes(t *testing.T) {
 
 	c.resize(2)
 	harness.Check(t, errors.Join(equal("the list of nodes", c.nodeNames(), "skiff-1 skiff-2"), equal("the number of instances", len(c.cloud.Instances()), 2)))
-	c.awaitRoutes(2)
+	harness.Eventually(t, func() error {
+		return equal("whether a disk, a route or a pool is left of skiff-3", strings.Contains(fmt.Sprint(c.cloud.Contents()), "-skiff-3"), false)
+	})
 	c.resumes(address)
 	c.purgeLeaves(before)
 }
@@ -245,11 +247,28 @@ func (c inGCE) resumes(balancer string) {
 	c.answers(c.cloud.Home, balancer+":80")
 }
 
+// honoursWishes is for a project where the user has reserved the address shop.
+func (c inGCE) honoursWishes(u user) {
+	before := c.cloud.Contents()
+	shop, err := u.Addresses.Get(project, region, "shop").Do()
+	harness.Check(c.t, err)
+	harness.Check(c.t, equal("the Service's address", c.balance("loadBalancerIP: "+shop.Address+", ports: [{port: 80, targetPort: 8080}]"), shop.Address))
+	c.answers(c.cloud.Home, shop.Address+":80")
+	// What is meant to be internal does not stay public.
+	c.Skiff("annotate", "service", "web", "networking.gke.io/load-balancer-type=Internal")
+	harness.Eventually(c.t, func() error {
+		return errors.Join(unchanged(before, c.cloud.Contents()), equal("its status", c.Skiff("get", "service", "web", "-o", "jsonpath={.status.loadBalancer}"), "{}"))
+	})
+	contains(c.t, c.Skiff("describe", "service", "web"), "Skiff makes only public ones")
+	c.Skiff("delete", "service", "web")
+}
+
 func TestGCEWithAliases(t *testing.T) {
 	t.Parallel()
 	c := newInGCE(t)
 	u := newUser(t, c.cloud)
 	u.makeSubnetwork("172.24.0.0/14", "10.128.0.0/20")
+	u.must(u.Addresses.Insert(project, region, &compute.Address{Name: "shop"}).Do())
 	before := c.cloud.Contents()
 	c.configure("pod-range: 10.128.0.0/20\npod-metadata: allow", "pod-addresses: aliases, alias-size: 26, subnetwork: shared, machine-type: n2-standard-4")
 	c.resize(2)
@@ -262,6 +281,7 @@ func TestGCEWithAliases(t *testing.T) {
 	c.leavesAsNode(pods[1])
 	_, err := c.Shell(pods[0].Name, "timeout 10 wget -qO- "+linkLocal)
 	harness.Check(t, err)
+	c.honoursWishes(u)
 	address := c.servesBalancers("skiff-1", "skiff-2")
 	c.resumes(address)
 
@@ -361,7 +381,21 @@ func TestGCEThroughInterruptsAndErrors(t *testing.T) {
 	c.resize(2)
 	c.works(2)
 
+	// Each change of the master's goes wrong at its first try.
+	made, tried := c.cloud.Contents(), map[standin.Call]bool{}
+	c.cloud.Intercept(func(call standin.Call) standin.Fault {
+		if tried[call] || !startsOperation.MatchString(call.Method) {
+			return standin.None
+		}
+		tried[call] = true
+		return []standin.Fault{standin.FailedOperation, standin.LostResponse, standin.Forbidden}[len(tried)%3]
+	})
 	c.answers(c.cloud.Home, c.balance("ports: [{port: 80, targetPort: 8080}]")+":80")
+	c.Skiff("delete", "service", "web")
+	harness.Check(t, unchanged(made, c.cloud.Contents()))
+	c.cloud.Intercept(nil)
+
+	c.balance("ports: [{port: 80, targetPort: 8080}]")
 	purges := c.interruptEverywhere("down", "--purge", "--yes")
 	harness.Check(t, unchanged(before, c.cloud.Contents()))
 	if t.Logf("up was interrupted %d times, and purge %d", ups, purges); min(ups, purges) < 20 {

@@ -27,8 +27,8 @@ import (
 	"skiff/test/harness"
 )
 
-// linkLocal is the URL of a server on the throwaway host, at an address like a metadata server's.
-var linkLocal string
+// These are servers on the throwaway host, at an address like a metadata server's.
+const linkLocal, linkLocalDNS = "http://169.254.77.7:80", "http://169.254.77.7:53"
 
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(smallCloudVariable); dir != "" {
@@ -50,14 +50,18 @@ func prepareHost() error {
 	if err != nil {
 		return err
 	}
-	linkLocal, err = serveSources(address)
+	for _, port := range []uint16{80, 53} {
+		if _, err := serveSources(netip.AddrPortFrom(address, port)); err != nil {
+			return err
+		}
+	}
 	// Forwarding that a local cluster had turned on would end with that cluster.
-	return errors.Join(err, links.Sysctl("ipv4/ip_forward", "1"), standin.Setup(harness.WorkDir()))
+	return errors.Join(links.Sysctl("ipv4/ip_forward", "1"), standin.Setup(harness.WorkDir()))
 }
 
 // serveSources returns the URL of a server that answers with its client's address.
-func serveSources(at netip.Addr) (string, error) {
-	listener, err := net.Listen("tcp", at.String()+":0")
+func serveSources(at netip.AddrPort) (string, error) {
+	listener, err := net.Listen("tcp", at.String())
 	if err != nil {
 		return "", err
 	}
@@ -234,10 +238,12 @@ func (c cluster) answers(from netip.Addr, target string) string {
 	return netip.MustParseAddrPort(words[len(words)-1]).Addr().String()
 }
 
-// refusesLinkLocal requires a refusal, not silence, so that a cloud's library gives up at once.
+// refusesLinkLocal requires a refusal, not silence, so that a cloud's library gives up at once. The port of DNS is open.
 func (c cluster) refusesLinkLocal(pod string) {
 	c.t.Helper()
 	if output, err := c.Shell(pod, "timeout 10 wget -qO- "+linkLocal); err == nil || !strings.Contains(err.Error(), "refused") {
 		c.t.Errorf("a pod's request to %s gave %q and %v", linkLocal, output, err)
 	}
+	_, err := c.Shell(pod, "timeout 10 wget -qO- "+linkLocalDNS)
+	harness.Check(c.t, err)
 }

@@ -26,7 +26,7 @@ type access struct {
 	audits   []*manager.AuditConfig
 	// revision is the policy's etag, and serial makes all other etags and IDs.
 	revision, serial int
-	// heard holds a service's name with each new account or role that it has been asked about.
+	// heard holds the name of a service or a collection with each new account or role that it has been asked about.
 	heard map[[2]string]bool
 }
 

@@ -27,12 +27,15 @@ func permissionsFor(r *request) []string {
 	return needed
 }
 
-// authorize also fails the test if the caller has a role, and that is too narrow.
+// authorize takes a while to honour a new binding. It fails the test if the caller has a role, and that is too narrow.
 func (c *Cloud) authorize(r *request, needed ...string) error {
 	if r.Caller == Operator {
 		return nil
 	}
-	held := c.access.permissionsOf(r.Caller)
+	var held []string
+	if c.access.hasHeard(r.collection, r.Caller) {
+		held = c.access.permissionsOf(r.Caller)
+	}
 	for _, permission := range needed {
 		if !slices.Contains(held, permission) {
 			if held != nil {
