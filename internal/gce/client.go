@@ -22,7 +22,7 @@ type Client struct {
 	Firewalls        Collection[compute.Firewall]
 	Routes           Collection[compute.Route]
 	Addresses        Collection[compute.Address]
-	HttpHealthChecks Collection[compute.HttpHealthCheck] //nolint:revive,staticcheck // as the library spells it
+	HttpHealthChecks Collection[compute.HttpHealthCheck]
 	TargetPools      Collection[compute.TargetPool]
 	ForwardingRules  Collection[compute.ForwardingRule]
 	Instances        Instances

@@ -107,7 +107,7 @@ func TestACloudControllerManager(t *testing.T) {
 	}
 
 	for _, policy := range []struct{ name, node string }{{"Cluster", "skiff-1"}, {"Local", "skiff-2"}} {
-		address := c.balance("externalTrafficPolicy: " + policy.name + ", ports: [{port: 80, targetPort: 8080}]")
+		address := c.balance("externalTrafficPolicy: " + policy.name + ", " + port80)
 		harness.Eventually(t, func() error {
 			chosen, err := os.ReadFile(cloud.path("", "balancer"))
 			return errors.Join(err, equal("the balancer", address+" "+string(chosen), smallBalancer+" "+policy.node))
@@ -141,7 +141,7 @@ func TestPodRangesFromACloudAndTheOverlay(t *testing.T) {
 		c.Skiff("patch", "node", fmt.Sprint("skiff-", number), "--patch", patch)
 	}
 	c.LoadImages()
-	c.Apply(fmt.Sprintf(balanced, "ports: [{port: 80, targetPort: 8080}]"))
+	c.Apply(fmt.Sprintf(balanced, port80))
 	c.works(2)
 	if way := c.OnNode("skiff-1", "ip", "route", "get", "10.251.72.5"); strings.Contains(way, "eth0") {
 		t.Errorf("pods' packets go out as they are: %s", way)

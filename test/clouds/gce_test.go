@@ -111,7 +111,7 @@ func (c inGCE) awaitHealthy(address string, nodes ...string) {
 func (c inGCE) servesBalancers(nodes ...string) string {
 	c.t.Helper()
 	home, elsewhere, before := c.cloud.Home, c.cloud.Elsewhere, c.cloud.Contents()
-	address := c.balance("externalTrafficPolicy: Local, ports: [{port: 80, targetPort: 8080}]")
+	address := c.balance("externalTrafficPolicy: Local, " + port80)
 	c.awaitHealthy(address, "skiff-2")
 	harness.Check(c.t, equal("the client's address under Local", c.answers(elsewhere, address+":80"), elsewhere.String()))
 
@@ -129,7 +129,7 @@ func (c inGCE) servesBalancers(nodes ...string) string {
 
 	c.Skiff("delete", "service", "web")
 	harness.Check(c.t, unchanged(before, c.cloud.Contents()))
-	address = c.balance("ports: [{port: 80, targetPort: 8080}]")
+	address = c.balance(port80)
 	c.answers(elsewhere, address+":80")
 	return address
 }
@@ -243,7 +243,7 @@ func (c inGCE) resumes(balancer string) {
 	c.works(2)
 	c.described("skiff-1", "skiff-2")
 	c.Skiff("delete", "pod", "web", "--now", "--ignore-not-found")
-	harness.Check(c.t, equal("the balancer's address", c.balance("ports: [{port: 80, targetPort: 8080}]"), balancer))
+	harness.Check(c.t, equal("the balancer's address", c.balance(port80), balancer))
 	c.answers(c.cloud.Home, balancer+":80")
 }
 
@@ -252,7 +252,7 @@ func (c inGCE) honoursWishes(u user) {
 	before := c.cloud.Contents()
 	shop, err := u.Addresses.Get(project, region, "shop").Do()
 	harness.Check(c.t, err)
-	harness.Check(c.t, equal("the Service's address", c.balance("loadBalancerIP: "+shop.Address+", ports: [{port: 80, targetPort: 8080}]"), shop.Address))
+	harness.Check(c.t, equal("the Service's address", c.balance("loadBalancerIP: "+shop.Address+", "+port80), shop.Address))
 	c.answers(c.cloud.Home, shop.Address+":80")
 	// What is meant to be internal does not stay public.
 	c.Skiff("annotate", "service", "web", "networking.gke.io/load-balancer-type=Internal")
@@ -284,6 +284,10 @@ func TestGCEWithAliases(t *testing.T) {
 	c.honoursWishes(u)
 	address := c.servesBalancers("skiff-1", "skiff-2")
 	c.resumes(address)
+	// Traffic would not show a local alias range: a pod's own route wins until the machine has a routing rule.
+	harness.Eventually(t, func() error {
+		return equal("what the guest agent has made local", c.cloud.Machine(c.instance("skiff-2").Name).Run("ip route show table local proto 66 | cut -d' ' -f2"), address)
+	})
 
 	// The master does not hear that the instance has gone before another has its name, and another range.
 	c.cloud.Intercept(func(call standin.Call) standin.Fault {
@@ -383,6 +387,7 @@ func TestGCEThroughInterruptsAndErrors(t *testing.T) {
 
 	// Each change of the master's goes wrong at its first try.
 	made, tried := c.cloud.Contents(), map[standin.Call]bool{}
+	c.balance(port80)
 	c.cloud.Intercept(func(call standin.Call) standin.Fault {
 		if tried[call] || !startsOperation.MatchString(call.Method) {
 			return standin.None
@@ -390,12 +395,10 @@ func TestGCEThroughInterruptsAndErrors(t *testing.T) {
 		tried[call] = true
 		return []standin.Fault{standin.FailedOperation, standin.LostResponse, standin.Forbidden}[len(tried)%3]
 	})
-	c.answers(c.cloud.Home, c.balance("ports: [{port: 80, targetPort: 8080}]")+":80")
 	c.Skiff("delete", "service", "web")
 	harness.Check(t, unchanged(made, c.cloud.Contents()))
-	c.cloud.Intercept(nil)
+	c.answers(c.cloud.Home, c.balance(port80)+":80")
 
-	c.balance("ports: [{port: 80, targetPort: 8080}]")
 	purges := c.interruptEverywhere("down", "--purge", "--yes")
 	harness.Check(t, unchanged(before, c.cloud.Contents()))
 	if t.Logf("up was interrupted %d times, and purge %d", ups, purges); min(ups, purges) < 20 {

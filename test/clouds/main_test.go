@@ -143,7 +143,7 @@ spec:
   template:
     metadata: {labels: {app: everywhere}}
     spec:
-      containers: [{name: main, image: ` + harness.Image + `}]
+      containers: [{name: main, imagePullPolicy: Never, image: ` + harness.Image + `}]
 ---
 apiVersion: v1
 kind: Service
@@ -194,6 +194,8 @@ func addressOf(node *corev1.Node, kind corev1.NodeAddressType) string {
 	}
 	return ""
 }
+
+const port80 = "ports: [{port: 80, targetPort: 8080}]"
 
 const balanced = `
 apiVersion: v1
