@@ -283,11 +283,11 @@ func TestGCEWithAliases(t *testing.T) {
 	harness.Check(t, err)
 	c.honoursWishes(u)
 	address := c.servesBalancers("skiff-1", "skiff-2")
-	c.resumes(address)
 	// Traffic would not show a local alias range: a pod's own route wins until the machine has a routing rule.
 	harness.Eventually(t, func() error {
 		return equal("what the guest agent has made local", c.cloud.Machine(c.instance("skiff-2").Name).Run("ip route show table local proto 66 | cut -d' ' -f2"), address)
 	})
+	c.resumes(address)
 
 	// The master does not hear that the instance has gone before another has its name, and another range.
 	c.cloud.Intercept(func(call standin.Call) standin.Fault {
