@@ -64,6 +64,9 @@ func (n *Network) route(r routing) (err error) {
 	k := &n.kernel
 	k.routed = r
 	defer func() { k.routesHold = err == nil }()
+	if err := forward(r.own.podRanges); err != nil {
+		return err
+	}
 	mtu, err := n.linkMTU()
 	if err != nil {
 		return err
@@ -108,6 +111,21 @@ func (n *Network) route(r routing) (err error) {
 		slog.Warn("cannot mend a pod's link", "error", err)
 	}
 	return errors.Join(setRoutes(wanted), unreachable)
+}
+
+// forward is repeated, since sysctl --system puts back whatever a host's files say.
+func forward(podRanges ranges.Prefixes) (err error) {
+	const ipv4Forwarding = "ipv4/ip_forward"
+	if podRanges.Of(ranges.IPv4).IsValid() && links.Setting(ipv4Forwarding) != "1" {
+		err = links.Sysctl(ipv4Forwarding, "1")
+	}
+	if podRanges.Of(ranges.IPv6).IsValid() {
+		err = errors.Join(err, links.ForwardIPv6())
+	}
+	if err != nil {
+		return fmt.Errorf("turn forwarding on: %w", err)
+	}
+	return nil
 }
 
 // setUpSink gives the node its addresses in its pod ranges.

@@ -12,7 +12,6 @@ import (
 	"skiff/agent/network/healthcheck"
 	"skiff/agent/network/netpolicy"
 	"skiff/agent/network/servicerules"
-	"skiff/internal/links"
 	"skiff/internal/ranges"
 )
 
@@ -136,21 +135,13 @@ func (n *Network) surroundings() (map[ranges.Family]servicerules.Surroundings, e
 	return all, err
 }
 
-// takeRanges has the node forward their families, and answer DNS in them.
+// takeRanges gives the node a proxy for each of their families, and has it answer DNS in them.
 func (n *Network) takeRanges(podRanges ranges.Prefixes) (err error) {
 	k := &n.kernel
 	proxies := map[ranges.Family]*servicerules.Proxy{}
 	for _, family := range podRanges.Families() {
 		if proxies[family] = k.proxies[family]; proxies[family] == nil {
 			proxies[family] = servicerules.NewProxy(family)
-		}
-		if family == ranges.IPv4 {
-			err = links.Sysctl("ipv4/ip_forward", "1")
-		} else {
-			err = links.ForwardIPv6()
-		}
-		if err != nil {
-			return fmt.Errorf("forward %s packets: %w", family, err)
 		}
 	}
 	if _, err := n.setUpSink(podRanges); err != nil {

@@ -29,10 +29,11 @@ type Notices struct {
 	Unannounced func() time.Duration
 }
 
-// Changes are those to links, addresses and routes.
+// Changes are those to links and their settings, addresses and routes.
 var Changes = Notices{
 	Protocol: unix.NETLINK_ROUTE,
-	Groups:   unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE,
+	Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE |
+		1<<(unix.RTNLGRP_IPV4_NETCONF-1) | 1<<(unix.RTNLGRP_IPV6_NETCONF-1),
 }
 
 // Follow calls look soon after each change, until ctx ends or look fails.

@@ -207,11 +207,16 @@ func TestDualStack(t *testing.T) {
 		}
 	}
 
-	// A node finds its routes again.
-	p.OnNode("skiff-2", "sh", "-c", "ip route flush proto 115; ip -6 route flush proto 115; ip6tables -t nat -F")
-	for i, address := range p.one.addresses {
-		awaitAnswer(t, p.two.place, "tcp", address, answerPort, "one saw")
-		awaitAnswer(t, p.two.place, "tcp", p.clusterIPs("two")[i], 70, "two saw")
+	// A node puts back its routes, its rules and its forwarding.
+	for _, upset := range []string{
+		"ip route flush proto 115; ip -6 route flush proto 115; ip6tables -t nat -F",
+		"echo 0 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding",
+	} {
+		p.OnNode("skiff-2", "sh", "-c", upset)
+		for i, address := range p.one.addresses {
+			awaitAnswer(t, p.two.place, "tcp", address, answerPort, "one saw")
+			awaitAnswer(t, p.two.place, "tcp", p.clusterIPs("two")[i], 70, "two saw")
+		}
 	}
 }
 
