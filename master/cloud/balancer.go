@@ -76,9 +76,14 @@ func (b balancer) checksName() string { return b.name + "-checks" }
 
 // ensure returns the balancer's address. That is reserved, so it outlasts a change of ports.
 func (b balancer) ensure(ctx context.Context, members []string) (string, error) {
+	if err := b.narrowFirewall(ctx); err != nil {
+		return "", err
+	}
 	address := b.service.Spec.LoadBalancerIP
 	reserved, err := b.Addresses.Get(ctx, b.name)
-	if err == nil && address == "" {
+	if err == nil && address != "" {
+		err = b.mayTake(ctx, address)
+	} else if err == nil {
 		if reserved, err = b.Addresses.Ensure(ctx, &compute.Address{Name: b.name, Description: b.Mark()}); err == nil {
 			address = reserved.Address
 		}
@@ -87,11 +92,12 @@ func (b balancer) ensure(ctx context.Context, members []string) (string, error) 
 		return "", cmp.Or(err, errors.New("its address is still being reserved"))
 	}
 	for _, step := range []func() error{
-		func() error { return b.openFirewall(ctx, address) },
 		func() error { return b.ensurePool(ctx, members) },
 		func() error {
 			return gce.Each(protocols, func(protocol corev1.Protocol) error { return b.ensureRule(ctx, address, protocol) })
 		},
+		// Last, once Google has agreed that these ports of the address are this balancer's, and no instance's.
+		func() error { return b.openFirewall(ctx, address) },
 	} {
 		if err := step(); err != nil {
 			return "", err
@@ -103,16 +109,53 @@ func (b balancer) ensure(ctx context.Context, members []string) (string, error) 
 	return address, err
 }
 
+// mayTake refuses another Service's address, which could not be released while this one used it, and the API's.
+func (b balancer) mayTake(ctx context.Context, address string) error {
+	if parsed, _ := netip.ParseAddr(address); !parsed.Is4() {
+		return fmt.Errorf("its loadBalancerIP %q is not an IPv4 address", address)
+	}
+	own, err := b.Addresses.List(ctx)
+	if slices.ContainsFunc(own, func(other *compute.Address) bool { return other.Address == address && other.Name != b.name }) {
+		return fmt.Errorf("its loadBalancerIP %s is the API's or another Service's; name an address that you have reserved", address)
+	}
+	return err
+}
+
 // checkedPort says, under the Local policy, whether a node has an endpoint, and otherwise whether it works.
 func (b balancer) checkedPort() int32 {
 	return cmp.Or(b.service.Spec.HealthCheckNodePort, ingressclass.NodeHealthPort)
 }
 
-func (b balancer) openFirewall(ctx context.Context, address string) error {
-	rule := func(name string, from []string) *compute.Firewall {
-		return &compute.Firewall{Name: name, Description: b.Mark(), Network: b.Network, TargetTags: []string{b.NodeTag()}, SourceRanges: from, DestinationRanges: []string{address + "/32"}}
+func (b balancer) firewall(name string, from []string, to ...string) *compute.Firewall {
+	return &compute.Firewall{Name: name, Description: b.Mark(), Network: b.Network, TargetTags: []string{b.NodeTag()}, SourceRanges: from, DestinationRanges: to}
+}
+
+// narrowFirewall comes before all that may fail: a port that the Service has given up leads to the nodes' own servers.
+func (b balancer) narrowFirewall(ctx context.Context) error {
+	found, err := b.Firewalls.Get(ctx, b.name)
+	if found == nil {
+		return err
 	}
-	clients, checks := rule(b.name, sources(b.service)), rule(b.checksName(), checkers)
+	narrowed := b.firewall(b.name, sources(b.service), found.DestinationRanges...)
+	for _, allowed := range found.Allowed {
+		kept := &compute.FirewallAllowed{IPProtocol: allowed.IPProtocol}
+		for _, port := range b.ports(corev1.Protocol(strings.ToUpper(allowed.IPProtocol))) {
+			if slices.Contains(allowed.Ports, fmt.Sprint(port)) {
+				kept.Ports = append(kept.Ports, fmt.Sprint(port))
+			}
+		}
+		if len(kept.Ports) > 0 {
+			narrowed.Allowed = append(narrowed.Allowed, kept)
+		}
+	}
+	if len(narrowed.Allowed) == 0 {
+		return b.Firewalls.Delete(ctx, found)
+	}
+	return b.Firewalls.Keep(ctx, narrowed, gce.SameFirewall)
+}
+
+func (b balancer) openFirewall(ctx context.Context, address string) error {
+	clients, checks := b.firewall(b.name, sources(b.service), address+"/32"), b.firewall(b.checksName(), checkers, address+"/32")
 	checks.Allowed = []*compute.FirewallAllowed{{IPProtocol: "tcp", Ports: []string{fmt.Sprint(b.checkedPort())}}}
 	for _, protocol := range protocols {
 		allowed := &compute.FirewallAllowed{IPProtocol: strings.ToLower(string(protocol))}

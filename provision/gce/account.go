@@ -21,7 +21,7 @@ var masterPermissions = permissions(map[string]string{
 	"networks":         "updatePolicy",
 	"routes":           "create delete list",
 	"firewalls":        "create delete get update",
-	"addresses":        "create delete get use",
+	"addresses":        "create delete get list use",
 	"httpHealthChecks": "create delete get update useReadOnly",
 	"targetPools":      "addInstance create delete get removeInstance use",
 	"forwardingRules":  "create delete get",

@@ -263,6 +263,40 @@ func (c inGCE) honoursWishes(u user) {
 	c.Skiff("delete", "service", "web")
 }
 
+// refusesOthersAddresses tries a loadBalancerIP that would open the master's ports, or share the balancer at this address.
+func (c inGCE) refusesOthersAddresses(balancer string) {
+	for i, wish := range []struct{ address, refusal string }{
+		{c.instance("skiff-1").NetworkInterfaces[0].NetworkIP, "was not found in the region"},
+		{c.external("skiff-1"), "is the API's or another Service's"},
+		{balancer, "is the API's or another Service's"},
+		{"shop", "is not an IPv4 address"},
+	} {
+		name, firewalls := fmt.Sprint("wish-", i), len(c.cloud.Firewalls())
+		c.Apply(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {type: LoadBalancer, loadBalancerIP: %s, ports: [{port: 22}]}}", name, wish.address))
+		harness.Eventually(c.t, func() error {
+			return equal("whether an event says that it "+wish.refusal, strings.Contains(c.Skiff("describe", "service", name), wish.refusal), true)
+		})
+		harness.Check(c.t, equal("the number of firewall rules after a wish for "+wish.address, len(c.cloud.Firewalls()), firewalls))
+		c.Skiff("delete", "service", name)
+	}
+
+	// A port that is given up closes, even if the rest of the change is refused.
+	c.Skiff("create", "service", "loadbalancer", "git", "--tcp", "22,80")
+	c.Skiff("wait", "service", "git", "--for", "jsonpath={.status.loadBalancer.ingress[0].ip}")
+	address := c.Skiff("get", "service", "git", "-o", "jsonpath={.status.loadBalancer.ingress[0].ip}")
+	c.Skiff("patch", "service", "git", "--type", "merge", "--patch", `{"spec": {"loadBalancerIP": "shop", "ports": [{"port": 80}]}}`)
+	harness.Eventually(c.t, func() error {
+		var open []string
+		for _, rule := range c.cloud.Firewalls() {
+			if slices.Contains(rule.DestinationRanges, address+"/32") && slices.Contains(rule.SourceRanges, "0.0.0.0/0") {
+				open = append(open, rule.Allowed[0].Ports...)
+			}
+		}
+		return equal("the list of open ports", fmt.Sprint(open), "[80]")
+	})
+	c.Skiff("delete", "service", "git")
+}
+
 func TestGCEWithAliases(t *testing.T) {
 	t.Parallel()
 	c := newInGCE(t)
@@ -283,6 +317,7 @@ func TestGCEWithAliases(t *testing.T) {
 	harness.Check(t, err)
 	c.honoursWishes(u)
 	address := c.servesBalancers("skiff-1", "skiff-2")
+	c.refusesOthersAddresses(address)
 	// Traffic would not show a local alias range: a pod's own route wins until the machine has a routing rule.
 	harness.Eventually(t, func() error {
 		return equal("what the guest agent has made local", c.cloud.Machine(c.instance("skiff-2").Name).Run("ip route show table local proto 66 | cut -d' ' -f2"), address)
