@@ -56,6 +56,16 @@ func (c Collection[T]) List(ctx context.Context) ([]*T, error) {
 	return slices.DeleteFunc(all, func(resource *T) bool { return !c.owns(resource) }), Explain(err, "list each %s", c.kind)
 }
 
+// Names are those of List.
+func (c Collection[T]) Names(ctx context.Context) (names []string, err error) {
+	all, err := c.List(ctx)
+	for _, resource := range all {
+		name, _ := c.identity(resource)
+		names = append(names, name)
+	}
+	return names, err
+}
+
 // Insert succeeds too if there is one of that name.
 func (c Collection[T]) Insert(ctx context.Context, wanted *T) error {
 	err := c.wait.finish(ctx, func(ctx context.Context, id string) (*compute.Operation, error) { return c.insert(ctx, id, wanted) })

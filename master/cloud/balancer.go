@@ -21,6 +21,9 @@ var checkers = []string{"209.85.152.0/22", "209.85.204.0/22", "35.191.0.0/16"}
 
 var protocols = []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP}
 
+// These are parts of the names of a balancer's resources.
+const balancerKind, checksSuffix = "lb", "-checks"
+
 // balancer is one Service's external passthrough load balancer. Packets reach a node with
 // the client's and the balancer's addresses as they were, and its Service rules do the rest.
 type balancer struct {
@@ -72,7 +75,7 @@ func (b balancer) ports(protocol corev1.Protocol) (numbers []int32) {
 func (b balancer) ruleName(protocol corev1.Protocol) string {
 	return b.name + "-" + strings.ToLower(string(protocol))
 }
-func (b balancer) checksName() string { return b.name + "-checks" }
+func (b balancer) checksName() string { return b.name + checksSuffix }
 
 // ensure returns the balancer's address. That is reserved, so it outlasts a change of ports.
 func (b balancer) ensure(ctx context.Context, members []string) (string, error) {

@@ -32,6 +32,7 @@ type serviceTies struct {
 func tieServices(ctx context.Context, h *control.Host, link *link, serving bool) {
 	t := &serviceTies{link, serving, registry.WriterOf(h.Actor(serviceController), kinds.Services), store.ViewOf(h.Store, kinds.Nodes), h.Recorder(serviceController, kinds.Services.Kind)}
 	loop := control.Watch(ctx, h, "cloud-balancer", 4, t.services.View, t.sync)
+	t.watchOrphans(ctx, h)
 	t.nodes.OnChange(ctx, func(old, node *corev1.Node) {
 		if t.member(old) == t.member(node) {
 			return
@@ -55,6 +56,10 @@ func (t *serviceTies) member(node *corev1.Node) string {
 	return ""
 }
 
+func (t *serviceTies) balancerName(service *corev1.Service) string {
+	return t.nameFor(balancerKind, string(service.UID))
+}
+
 func (t *serviceTies) wants(service *corev1.Service) bool {
 	return t.serving && service.Spec.Type == corev1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
 }
@@ -68,7 +73,7 @@ func (t *serviceTies) sync(ctx context.Context, key control.Key) (time.Duration,
 	if err != nil {
 		return 0, err
 	}
-	b := balancer{Client: client, name: t.nameFor("lb", string(service.UID)), service: service}
+	b := balancer{Client: client, name: t.balancerName(service), service: service}
 	refusal := unsupported(service)
 	switch {
 	case t.wants(service) && refusal == "":

@@ -263,6 +263,31 @@ func (c inGCE) honoursWishes(u user) {
 	c.Skiff("delete", "service", "web")
 }
 
+// outlivesNoService takes the finalizer from a Service before the master has deleted anything.
+func (c inGCE) outlivesNoService() {
+	before := c.cloud.Contents()
+	awaitGone := func() { harness.Eventually(c.t, func() error { return unchanged(before, c.cloud.Contents()) }) }
+	awaitAddress := func() { c.Skiff("wait", "service", "brief", "--for", "jsonpath={.status.loadBalancer.ingress[0].ip}") }
+	c.Skiff("create", "service", "loadbalancer", "brief", "--tcp", "80")
+	awaitAddress()
+	// As by kubectl replace.
+	c.Skiff("patch", "service", "brief", "--patch", `{"metadata": {"finalizers": null}, "spec": {"type": "NodePort"}}`)
+	awaitGone()
+
+	c.Skiff("patch", "service", "brief", "--patch", `{"spec": {"type": "LoadBalancer"}}`)
+	awaitAddress()
+	c.cloud.Intercept(func(call standin.Call) standin.Fault {
+		if strings.HasSuffix(call.Method, ".delete") {
+			return standin.Forbidden
+		}
+		return standin.None
+	})
+	c.Skiff("delete", "service", "brief", "--wait=false")
+	c.Skiff("patch", "service", "brief", "--patch", `{"metadata": {"finalizers": null}}`)
+	c.cloud.Intercept(nil)
+	awaitGone()
+}
+
 // refusesOthersAddresses tries a loadBalancerIP that would open the master's ports, or share the balancer at this address.
 func (c inGCE) refusesOthersAddresses(balancer string) {
 	for i, wish := range []struct{ address, refusal string }{
@@ -318,6 +343,7 @@ func TestGCEWithAliases(t *testing.T) {
 	c.honoursWishes(u)
 	address := c.servesBalancers("skiff-1", "skiff-2")
 	c.refusesOthersAddresses(address)
+	c.outlivesNoService()
 	// Traffic would not show a local alias range: a pod's own route wins until the machine has a routing rule.
 	harness.Eventually(t, func() error {
 		return equal("what the guest agent has made local", c.cloud.Machine(c.instance("skiff-2").Name).Run("ip route show table local proto 66 | cut -d' ' -f2"), address)
