@@ -5,6 +5,7 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -145,11 +146,7 @@ func (p *Provider) Survey(_ context.Context, machine provider.Machine) (provider
 // Connect implements provider.Provider.
 func (p *Provider) Connect(ctx context.Context, cluster provider.Cluster, machines []provider.Machine) (err error) {
 	if p.record.Prefix == "" {
-		random := make([]byte, 4)
-		_, _ = rand.Read(random) // it cannot fail
-		p.record = p.wantedRecord()
-		p.record.Prefix = "skiff-" + hex.EncodeToString(random)
-		if err := p.save(); err != nil {
+		if err := p.begin(ctx); err != nil {
 			return err
 		}
 	}
@@ -157,7 +154,6 @@ func (p *Provider) Connect(ctx context.Context, cluster provider.Cluster, machin
 	if err != nil {
 		return err
 	}
-	// The network comes first: its first call is the one that fails for a wrong project.
 	if err := p.makeNetwork(ctx, client, cluster); err != nil {
 		return err
 	}
@@ -173,6 +169,28 @@ func (p *Provider) Connect(ctx context.Context, cluster provider.Cluster, machin
 		return p.awaitLogin(ctx, cluster.Master)
 	})
 	return nil
+}
+
+// begin records a new cluster, once Google has answered for its project and region.
+// On record, a wrong one could be neither changed nor purged.
+func (p *Provider) begin(ctx context.Context) error {
+	random := make([]byte, 4)
+	_, _ = rand.Read(random) // it cannot fail
+	p.record = p.wantedRecord()
+	p.record.Prefix = "skiff-" + hex.EncodeToString(random)
+	client, err := p.client()
+	if err != nil {
+		return err
+	}
+	if _, err := client.Subnetworks.List(ctx); err != nil {
+		return fmt.Errorf("%w\nNothing was made. Check the project %s and the region %s, and run this again", err, p.record.Project, p.record.Region)
+	}
+	if name := p.record.Subnetwork; name != "" {
+		if given, err := client.Subnetworks.Find(ctx, name); given == nil {
+			return cmp.Or(err, p.noSubnetwork())
+		}
+	}
+	return p.save()
 }
 
 // APIHost implements provider.Cloud.

@@ -81,6 +81,10 @@ func (p *Provider) makeSubnetwork(ctx context.Context, client *gce.Client, clust
 	return err
 }
 
+func (p *Provider) noSubnetwork() error {
+	return fmt.Errorf("there is no subnetwork %s in %s", p.record.Subnetwork, p.record.Region)
+}
+
 func (p *Provider) adoptSubnetwork(ctx context.Context, client *gce.Client, cluster provider.Cluster) error {
 	given, err := client.Subnetworks.Find(ctx, p.record.Subnetwork)
 	if err != nil {
@@ -88,7 +92,7 @@ func (p *Provider) adoptSubnetwork(ctx context.Context, client *gce.Client, clus
 	}
 	const remedy = "run skiff down --purge, and then this again"
 	if given == nil {
-		return fmt.Errorf("there is no subnetwork %s in %s", p.record.Subnetwork, p.record.Region)
+		return p.noSubnetwork()
 	}
 	if whole, _ := netip.ParsePrefix(given.IpCidrRange); !whole.Contains(cluster.NodeRange.Addr()) || whole.Bits() > cluster.NodeRange.Bits() {
 		return fmt.Errorf("the node-range %s is not within the subnetwork's %s; name a free part of that, %s", cluster.NodeRange, whole, remedy)

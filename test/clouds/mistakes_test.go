@@ -1,0 +1,39 @@
+//go:build e2e
+
+package clouds
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"skiff/provision/gce"
+	"skiff/test/clouds/standin"
+	"skiff/test/harness"
+)
+
+// check is the first step of up.
+func (s *shell) check() error {
+	p, _, _, err := s.open()
+	if err != nil {
+		return err
+	}
+	return p.Check()
+}
+
+func TestAWrongPlaceCanBeMendedOrPurged(t *testing.T) {
+	t.Parallel()
+	for wrong, mistake := range map[string]func(*gce.Settings){
+		"my-project":    func(s *gce.Settings) { s.Project = "my-project" },
+		"europe-west99": func(s *gce.Settings) { s.Zones = []string{"europe-west99-b"} },
+		"missing":       func(s *gce.Settings) { s.Subnetwork = "missing" },
+	} {
+		s := newShell(t, standin.New(t), gce.Routes)
+		right, before := s.settings, s.cloud.Contents()
+		mistake(&s.settings)
+		contains(t, fmt.Sprint(s.up(t.Context())), wrong)
+		harness.Check(t, errors.Join(unchanged(before, s.cloud.Contents()), s.purge(t.Context())))
+		s.settings = right
+		harness.Check(t, errors.Join(s.check(), s.up(t.Context())))
+	}
+}
