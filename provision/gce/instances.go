@@ -76,14 +76,10 @@ func (p *Provider) Boot(ctx context.Context, cluster provider.Cluster, machine p
 			return 0, err
 		}
 		kind := path.Base(wanted.MachineType)
-		retype := path.Base(instance.MachineType) != kind
 		// Only the master is stopped for that: the nodes would all go at once.
-		if instance.Status == running && retype && machine.Master && cluster.Nodes == len(p.machines) {
+		if instance.Status == running && path.Base(instance.MachineType) != kind && machine.Master && cluster.Nodes == len(p.machines) {
 			p.warn(fmt.Sprintf("%s restarts as an %s, and the API is away meanwhile", machine.Name, kind))
-			if err := client.Instances.Stop(ctx, instance); err != nil {
-				return 0, err
-			}
-			instance.Status = stopped
+			return 0, restartAs(ctx, client, instance, kind)
 		}
 		switch instance.Status {
 		case running:
@@ -91,13 +87,7 @@ func (p *Provider) Boot(ctx context.Context, cluster provider.Cluster, machine p
 		case suspended:
 			return 0, fmt.Errorf("the instance %s is suspended; resume it first", name)
 		case stopped:
-			if retype {
-				err = client.Instances.SetType(ctx, instance, kind)
-			}
-			if err == nil {
-				err = client.Instances.Start(ctx, instance)
-			}
-			return 0, err
+			return 0, startAs(ctx, client, instance, kind)
 		}
 		return longestBoot, fmt.Errorf("the instance %s is still %s", name, instance.Status)
 	})
@@ -105,6 +95,35 @@ func (p *Provider) Boot(ctx context.Context, cluster provider.Cluster, machine p
 		return err
 	}
 	return p.learnHostKeys(ctx, client, machine, instance)
+}
+
+func startAs(ctx context.Context, client *gce.Client, instance *compute.Instance, kind string) error {
+	if path.Base(instance.MachineType) != kind {
+		if err := client.Instances.SetType(ctx, instance, kind); err != nil {
+			return err
+		}
+	}
+	return client.Instances.Start(ctx, instance)
+}
+
+// restartAs goes back to the former type if the new one is unknown, sold out or over quota.
+func restartAs(ctx context.Context, client *gce.Client, instance *compute.Instance, kind string) error {
+	if err := client.Instances.Stop(ctx, instance); err != nil {
+		return err
+	}
+	failure := startAs(ctx, client, instance, kind)
+	if failure == nil {
+		return nil
+	}
+	former := path.Base(instance.MachineType)
+	now, err := client.Instances.In(gce.Zone(instance)).Get(ctx, instance.Name)
+	if err != nil || now == nil || now.Status != stopped {
+		return errors.Join(failure, err)
+	}
+	if err := startAs(ctx, client, now, former); err != nil {
+		return errors.Join(failure, err)
+	}
+	return fmt.Errorf("%w\nIt runs as an %s again", failure, former)
 }
 
 // find returns nil for a machine that has no instance.

@@ -37,3 +37,24 @@ func TestAWrongPlaceCanBeMendedOrPurged(t *testing.T) {
 		harness.Check(t, errors.Join(s.check(), s.up(t.Context())))
 	}
 }
+
+func TestTheMasterRunsOnIfItCannotHaveItsNewType(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, standin.New(t), gce.Routes)
+	s.must(s.up)
+	before, refused := s.outline(), false
+	s.settings.MasterMachineType = "e2-standard-3"
+	contains(t, fmt.Sprint(s.up(t.Context())), "e2-standard-3", "runs as an e2-standard-2 again")
+	harness.Check(t, equal("the project", s.outline(), before))
+
+	s.settings.MasterMachineType = "e2-standard-4"
+	s.cloud.Intercept(func(call standin.Call) standin.Fault {
+		if refused || call.Method != "compute.instances.start" {
+			return standin.None
+		}
+		refused = true
+		return standin.FailedOperation
+	})
+	contains(t, fmt.Sprint(s.up(t.Context())), "runs as an e2-standard-2 again")
+	harness.Check(t, equal("the project", s.outline(), before))
+}
