@@ -38,6 +38,8 @@ func (p *Provider) describe(cluster provider.Cluster, machine provider.Machine, 
 		}}},
 		Metadata: &compute.Metadata{Items: []*compute.MetadataItems{
 			{Key: "ssh-keys", Value: new(loginUser + ":" + p.publicKey)}, {Key: "enable-guest-attributes", Value: new("TRUE")}, {Key: "enable-oslogin", Value: new("FALSE")},
+			// Without OS Login, each key that was ever left in the project's metadata would be root's.
+			{Key: "block-project-ssh-keys", Value: new("TRUE")},
 		}},
 	}
 	switch {

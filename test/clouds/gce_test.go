@@ -198,7 +198,7 @@ func TestGCEWithRoutes(t *testing.T) {
 	c.purgeLeaves(before)
 }
 
-var onlyPublic = regexp.MustCompile(`^enable-guest-attributes=TRUE\nenable-oslogin=FALSE\nssh-keys=[-a-z]+:ssh-ed25519 [\w+/]{68} [-a-z]+$`)
+var onlyPublic = regexp.MustCompile(`^block-project-ssh-keys=TRUE\nenable-guest-attributes=TRUE\nenable-oslogin=FALSE\nssh-keys=[-a-z]+:ssh-ed25519 [\w+/]{68} [-a-z]+$`)
 
 // grantsLittle checks the firewall, the metadata and the accounts of a cluster that only Home may reach.
 func (c inGCE) grantsLittle() {
