@@ -20,6 +20,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"skiff/internal/datadir"
+	"skiff/provision/provider"
 )
 
 // Context is the name of the cluster, its user and their context in a kubeconfig.
@@ -30,7 +31,7 @@ func (c *Cluster) Context() string {
 	return "skiff-" + c.Spec.Name
 }
 
-const adminKubeconfig = "admin.kubeconfig"
+const adminKubeconfig = provider.AdminKubeconfig
 
 func (c *Cluster) saveKubeconfig(config *clientcmdapi.Config) error {
 	path, owner := filepath.Join(c.dir, adminKubeconfig), invoker()

@@ -83,6 +83,12 @@ func New(dir string, settings Settings, binaries map[string]string, warn func(st
 	if p.record.Endpoint = settings.Endpoint; err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("read %s: %w", p.path("cluster.json"), err)
 	}
+	// These come after the record. Without it, up would make a second cluster and purge would forget the first.
+	for _, later := range []string{p.path("key"), filepath.Join(dir, provider.AdminKubeconfig)} {
+		if _, err := os.Stat(later); err == nil && p.record.Prefix == "" {
+			return nil, fmt.Errorf("%s, which names the cluster's resources, is lost; put it back, or delete them by hand and then %s", p.path("cluster.json"), dir)
+		}
+	}
 	return p, nil
 }
 

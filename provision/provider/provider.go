@@ -18,6 +18,9 @@ import (
 // APIPort is where a cluster's master listens.
 const APIPort = 6443
 
+// AdminKubeconfig is in a cluster's folder once the cluster has been founded.
+const AdminKubeconfig = "admin.kubeconfig"
+
 // The kinds of pod network.
 const (
 	BuiltInNetwork = "builtin"

@@ -5,6 +5,8 @@ package clouds
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"skiff/provision/gce"
@@ -57,4 +59,20 @@ func TestTheMasterRunsOnIfItCannotHaveItsNewType(t *testing.T) {
 	})
 	contains(t, fmt.Sprint(s.up(t.Context())), "runs as an e2-standard-2 again")
 	harness.Check(t, equal("the project", s.outline(), before))
+}
+
+func TestALostRecordStopsUpAndPurge(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, standin.New(t), gce.Routes)
+	s.must(s.up)
+	before := s.cloud.Contents()
+	refused := func() {
+		contains(t, fmt.Sprint(s.up(t.Context())), "cluster.json", "is lost")
+		contains(t, fmt.Sprint(s.purge(t.Context())), "is lost")
+	}
+	harness.Check(t, os.Remove(filepath.Join(s.dir, "gce/cluster.json")))
+	refused()
+	harness.Check(t, errors.Join(os.RemoveAll(filepath.Join(s.dir, "gce")), os.WriteFile(filepath.Join(s.dir, "admin.kubeconfig"), nil, 0o600)))
+	refused()
+	harness.Check(t, unchanged(before, s.cloud.Contents()))
 }
