@@ -128,6 +128,8 @@ func (s Spec) over(stored Spec) (Spec, error) {
 		return s, errors.New("with the gce provider, the master is the cloud-provider; leave that out")
 	case s.Provider == GCEProvider && (s.PodRange.Of(ranges.IPv6).IsValid() || s.ServiceRange.Of(ranges.IPv6).IsValid()):
 		return s, errors.New("the gce provider has only IPv4")
+	case s.Provider == GCEProvider && s.Extras.GCE.PodAddresses != gce.Aliases && slices.Contains(s.Extras.Disable, "podranges"):
+		return s, errors.New("with podranges disabled, no node would get a pod range; leave that out, or write pod-addresses: aliases under gce")
 	case s.Provider != GCEProvider && s.Network == provider.CloudNetwork && s.CloudProvider == "":
 		return s, errors.New("network: cloud needs cloud-provider: external, whose controller makes the routes")
 	case s.Masters != 1:

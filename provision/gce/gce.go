@@ -41,6 +41,8 @@ type record struct {
 	gce.Cluster
 	// Subnetwork is as in the settings.
 	Subnetwork string `json:"subnetwork,omitempty"`
+	// AliasSize is the length of each instance's range, which its limit of pods follows.
+	AliasSize int `json:"aliasSize,omitempty"`
 	// APIAddress is the master's public one.
 	APIAddress string `json:"apiAddress,omitempty"`
 	// Founded is set once the master's instance holds the cluster's data.
@@ -123,6 +125,7 @@ func (p *Provider) Check() error {
 	if had, now := p.record, p.wantedRecord(); had.Prefix != "" {
 		for key, same := range map[string]bool{
 			"project": had.Project == now.Project, "region": had.Region == now.Region, "pod-addresses": had.Aliases == now.Aliases, "subnetwork": had.Subnetwork == now.Subnetwork,
+			"alias-size": had.AliasSize == now.AliasSize || had.AliasSize == 0 || !now.Aliases,
 		} {
 			if !same {
 				return fmt.Errorf("the cluster's %s cannot change; give the new cluster another name", key)
@@ -137,7 +140,7 @@ func (p *Provider) Check() error {
 
 func (p *Provider) wantedRecord() record {
 	s := p.settings
-	return record{Cluster: gce.Cluster{Project: s.Project, Region: regionOf(s.Zones[0]), Aliases: s.PodAddresses == Aliases, Endpoint: s.Endpoint}, Subnetwork: s.Subnetwork}
+	return record{Cluster: gce.Cluster{Project: s.Project, Region: regionOf(s.Zones[0]), Aliases: s.PodAddresses == Aliases, Endpoint: s.Endpoint}, Subnetwork: s.Subnetwork, AliasSize: s.ShareBits()}
 }
 
 // Survey implements provider.Provider.

@@ -76,3 +76,17 @@ func TestALostRecordStopsUpAndPurge(t *testing.T) {
 	refused()
 	harness.Check(t, unchanged(before, s.cloud.Contents()))
 }
+
+func TestPodRangesThatCannotWorkAreRefused(t *testing.T) {
+	t.Parallel()
+	s := newShell(t, standin.New(t), gce.Aliases)
+	s.settings.AliasSize = 28
+	s.must(s.up)
+	harness.Check(t, s.check())
+	s.settings.AliasSize = 26
+	contains(t, fmt.Sprint(s.check()), "alias-size cannot change")
+
+	c := inGCE{cluster{harness.New(t), t}, s.cloud}
+	c.configure("disable: [podranges]", "")
+	c.fails(1, "no node would get a pod range")
+}
