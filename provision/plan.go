@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -81,6 +82,12 @@ func (b *bringUp) plan(ctx context.Context) (plan []Change) {
 	}
 	if !slices.Equal(had.Disable, wants.Disable) {
 		add("disable", fmt.Sprintf("set to %v", wants.Disable))
+	}
+	if had.PodMetadata != wants.PodMetadata {
+		add("pod-metadata", "set to "+cmp.Or(wants.PodMetadata, provider.RefuseMetadata))
+	}
+	if b.before.Provider == GCEProvider {
+		add("gce", wants.GCE.Changes(len(b.wanted.Machines), had.GCE, len(b.before.Machines))...)
 	}
 	if b.addOnsDigest() != digestOf(b.target.AddOns) {
 		add("add-ons", fmt.Sprintf("apply the manifests (%d), and delete the objects that have gone from them", len(b.target.AddOns)))

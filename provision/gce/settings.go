@@ -144,3 +144,17 @@ func (s Settings) typeFor(master bool, nodes int) string {
 	}
 	return cmp.Or(s.MasterMachineType, masterSizes[size].kind)
 }
+
+// Changes says what up does to a cluster that had other settings, or another number of nodes.
+func (s Settings) Changes(nodes int, had Settings, hadNodes int) (changes []string) {
+	if kind := s.typeFor(true, nodes); kind != had.typeFor(true, hadNodes) {
+		changes = append(changes, "restart the master as an "+kind)
+	}
+	if kind := s.typeFor(false, nodes); kind != had.typeFor(false, hadNodes) {
+		changes = append(changes, "make each node an "+kind+" when it next starts")
+	}
+	if !slices.Equal(s.AllowFrom, had.AllowFrom) {
+		changes = append(changes, "let "+cmp.Or(strings.Join(s.AllowFrom, ", "), "anyone")+" reach ssh and the API")
+	}
+	return changes
+}

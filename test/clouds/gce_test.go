@@ -182,6 +182,9 @@ func TestGCEWithRoutes(t *testing.T) {
 	c.cloud.Limit("instances", 2)
 	c.fails(3, "Quota 'INSTANCES' exceeded", "raise that quota")
 	c.cloud.Limit("instances", 3)
+	c.configure("pod-metadata: allow", "machine-type: e2-standard-4")
+	contains(t, c.Skiff(c.UpCommand("--nodes", "3", "--dry-run").Args[1:]...),
+		"restart the master as an e2-standard-4", "make each node an e2-standard-4", "let anyone reach ssh and the API", "set to allow")
 	c.configure("", allowed+", master-machine-type: e2-standard-4")
 	c.resize(3)
 	harness.Check(t, equal("the master's type", path.Base(c.instance("skiff-1").MachineType), "e2-standard-4"))
