@@ -161,4 +161,8 @@ func TestJoiningWithAProviderID(t *testing.T) {
 	join := regexp.MustCompile(`skiff join \S+ --token \S+`).FindString(outside.Run("skiff install master --cloud-provider external"))
 	inside.Run(join + " --cloud-provider external --provider-id small://i-1234 --taints busy:NoSchedule")
 	contains(t, outside.Run("skiff get node inside -o 'jsonpath={.spec.providerID} {.spec.taints[*].key}'"), "small://i-1234 ", "busy", api.TaintExternalCloudProvider)
+
+	// No controller finds the master's machine, so the user opens its node to pods, once.
+	outside.Run("skiff taint node outside " + api.TaintExternalCloudProvider + "- && systemctl restart skiff-agent && skiff install master")
+	harness.Check(t, equal("whether the taint is back", strings.Contains(outside.Run("skiff get node outside -o 'jsonpath={.spec.taints}'"), api.TaintExternalCloudProvider), false))
 }
