@@ -35,7 +35,7 @@ func (c *Cluster) Purge(ctx context.Context, reporter Reporter) error {
 	}
 	if c.Exists() {
 		question := fmt.Sprintf("Delete cluster %q with all its objects, images and volumes?", c.Spec.Name)
-		if c.Spec.Provider == SSHProvider {
+		if c.Spec.Provider == SSHProvider || c.Spec.Provider == GCEProvider {
 			question = "This is on " + c.Spec.outlineMachines() + ".\n" + question
 		}
 		if err := reporter.Confirm(question); err != nil {

@@ -46,7 +46,8 @@ func (b *bringUp) refuseNamesakes(states map[string]provider.State) error {
 func (c *Cluster) Matches(file Spec) error {
 	kind, master := file.KindOfProvider(), c.Spec.master()
 	hasMaster := file.Machines == nil || slices.ContainsFunc(file.Machines, func(m provider.Machine) bool { return m.Host == master.Host })
-	if !c.Exists() || (kind == "" || kind == c.Spec.Provider) && hasMaster {
+	samePlace := c.Spec.Provider != GCEProvider || file.Extras == nil || file.Extras.GCE.Place() == "" || file.Extras.GCE.Place() == c.Spec.Extras.GCE.Place()
+	if !c.Exists() || (kind == "" || kind == c.Spec.Provider) && hasMaster && samePlace {
 		return nil
 	}
 	return fmt.Errorf("the file does not describe the cluster %q, which has the %s provider and %s; if you mean that one, give --name %[1]s and no file",
@@ -54,6 +55,9 @@ func (c *Cluster) Matches(file Spec) error {
 }
 
 func (s Spec) outlineMachines() string {
+	if s.Provider == GCEProvider {
+		return countNodes(len(s.Machines)) + " in " + s.Extras.GCE.Place()
+	}
 	if s.Provider != SSHProvider {
 		return countNodes(len(s.Machines))
 	}

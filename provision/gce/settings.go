@@ -104,6 +104,14 @@ func (s *Settings) Setters() yamlfile.Setters {
 
 func regionOf(zone string) string { return zone[:strings.LastIndex(zone, "-")] }
 
+// Place is the project and the region, as far as they are given.
+func (s Settings) Place() string {
+	if len(s.Zones) == 0 {
+		return s.Project
+	}
+	return s.Project + ", " + regionOf(s.Zones[0])
+}
+
 func (s Settings) check() error {
 	switch {
 	case s.Project == "" || len(s.Zones) == 0:
