@@ -216,8 +216,13 @@ func TestFaultsAtEachCallOfPurge(t *testing.T) {
 		newUser(s.t, s.cloud).makeBalancer(prefixPattern.FindString(master.Name)+"-balancer", master.Description, master)
 	}, purgeAll, func(s *shell, ctx context.Context) error {
 		// A cluster that has not been founded can be made again, once the deletions under way have ended.
-		s.cloud.Contents()
-		return errors.Join(s.up(ctx), purgeAll(s, ctx))
+		// One that was still on its way to the cloud may land in the middle of the first try.
+		again := func() error { s.cloud.Contents(); return s.up(ctx) }
+		err := again()
+		if err != nil {
+			err = again()
+		}
+		return errors.Join(err, purgeAll(s, ctx))
 	})
 }
 
