@@ -26,12 +26,16 @@ const (
 type rejection struct{ error }
 
 // advertise makes the Node and the CSINode show the drivers that are registered.
-func (r *Registry) advertise(ctx context.Context) error {
+func (r *Registry) advertise(ctx context.Context) error { return r.admit(ctx) }
+
+// admit is advertise with newcomers, which count as registered only once that has worked.
+// So one that is refused takes no other driver with it.
+func (r *Registry) admit(ctx context.Context, newcomers ...*plugin) error {
 	r.advertising.Lock()
 	defer r.advertising.Unlock()
 	r.mu.Lock()
 	drivers, settled := map[string]plugin{}, r.settled
-	for _, p := range r.plugins {
+	for _, p := range slices.Concat(r.plugins, newcomers) {
 		drivers[p.name] = *p
 	}
 	r.mu.Unlock()
@@ -55,6 +59,11 @@ func (r *Registry) advertise(ctx context.Context) error {
 	})
 	if apierrors.IsInvalid(err) {
 		return rejection{err}
+	}
+	if err == nil {
+		r.mu.Lock()
+		r.plugins = append(r.plugins, newcomers...)
+		r.mu.Unlock()
 	}
 	return err
 }

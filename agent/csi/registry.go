@@ -195,7 +195,7 @@ func (r *Registry) register(ctx context.Context, path string, p *plugin) (regist
 			return false, err
 		}
 		// A registrar that is told of a failure exits, so it is not told that the master is away.
-		if err := r.advertise(ctx); err != nil && !errors.As(err, new(rejection)) {
+		if err := r.admit(ctx, p); err != nil && !errors.As(err, new(rejection)) {
 			return false, err
 		} else if refusal = err; err == nil {
 			slog.Info("registered a CSI driver", "driver", p.name)
@@ -235,7 +235,7 @@ func acceptable(info *registration.PluginInfo) error {
 	return nil
 }
 
-// describe asks a driver about this node, and lists it.
+// describe asks a driver about this node.
 func (r *Registry) describe(ctx context.Context, p *plugin) error {
 	driver, err := Connect(ctx, p.endpoint)
 	if err != nil {
@@ -248,9 +248,7 @@ func (r *Registry) describe(ctx context.Context, p *plugin) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p.info = info; !slices.Contains(r.plugins, p) {
-		r.plugins = append(r.plugins, p)
-	}
+	p.info = info
 	return nil
 }
 
