@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"skiff/internal/dialguard"
 	"skiff/internal/ranges"
 	"skiff/internal/tunnel"
 	"skiff/master/kinds"
@@ -39,9 +40,9 @@ var guarded = &net.Dialer{Timeout: dialTimeout, Control: func(_, address string,
 	return CheckTarget(target.Addr())
 }}
 
-// CheckTarget refuses loopback, and link-local addresses such as a cloud's metadata.
+// CheckTarget refuses loopback, link-local addresses and clouds' metadata.
 func CheckTarget(address netip.Addr) error {
-	if !address.Unmap().IsGlobalUnicast() {
+	if !address.Unmap().IsGlobalUnicast() || dialguard.Check(address, false) != nil {
 		return apierrors.NewBadRequest("address not allowed: " + address.String())
 	}
 	return nil
