@@ -51,14 +51,15 @@ func (p pair) throughRouter(mtu int) {
 	}
 }
 
-func (p pair) awaitMTU(pod string, mtu int) {
-	awaitOutput(p.t, p.Cluster, pod, "cat /sys/class/net/eth0/mtu", fmt.Sprint(mtu))
+func (p pair) awaitMTU(pod string, most int) {
+	awaitOutput(p.t, p.Cluster, pod, fmt.Sprintf("[ $(cat /sys/class/net/eth0/mtu) -le %d ] && echo fits", most), "fits")
 }
 
 func TestOverlayAcrossANarrowLink(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, harness.UpWith(t, 2, dualStack))
 	p.throughRouter(1300)
+	// Less, if a node has heard from the router already.
 	p.awaitMTU("one", 1450)
 	p.awaitMTU("two", 1450)
 	p.exercise(ranges.IPv4, ranges.IPv6)
