@@ -152,13 +152,19 @@ func (r *Reporter) Register(ctx context.Context) {
 	})
 }
 
-func (r *Reporter) identify(node *corev1.Node) {
+// Labels are the given ones, and those that every node has. A Node needs them from its
+// creation, since pods of an earlier one of its name are judged against it at once.
+func Labels(name string, given map[string]string) map[string]string {
 	labels := map[string]string{
-		corev1.LabelHostname: r.Name, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH,
+		corev1.LabelHostname: name, corev1.LabelOSStable: runtime.GOOS, corev1.LabelArchStable: runtime.GOARCH,
 		"beta.kubernetes.io/os": runtime.GOOS, "beta.kubernetes.io/arch": runtime.GOARCH,
 	}
-	maps.Copy(labels, r.Labels)
-	for key, value := range labels {
+	maps.Copy(labels, given)
+	return labels
+}
+
+func (r *Reporter) identify(node *corev1.Node) {
+	for key, value := range Labels(r.Name, r.Labels) {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
 	}
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, tunnel.NodeAnnotation, "true")

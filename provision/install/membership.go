@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
+	"skiff/agent/node"
 	"skiff/internal/datadir"
 	"skiff/internal/joining"
 	"skiff/internal/pki"
@@ -159,7 +160,7 @@ func (i *installation) joinWith(ctx context.Context, token joining.Token) error 
 	if err = errors.Join(err, readErr); err != nil {
 		return err
 	}
-	welcome, err := joining.Applicant{Server: i.Server, Token: token}.Join(ctx, joining.Request{Name: i.Agent.NodeName, Labels: i.Agent.Labels, Taints: i.Agent.Taints}, key)
+	welcome, err := joining.Applicant{Server: i.Server, Token: token}.Join(ctx, joining.Request{Name: i.Agent.NodeName, Labels: node.Labels(i.Agent.NodeName, i.Agent.Labels), Taints: i.Agent.Taints}, key)
 	if err != nil {
 		return err
 	}

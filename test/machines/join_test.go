@@ -204,3 +204,15 @@ func TestAnExpiredTokenIsDeleted(t *testing.T) {
 		return err
 	})
 }
+
+// Pods of an earlier node of that name would be rejected for their selectors otherwise.
+func TestANodeHasItsLabelsFromItsCreation(t *testing.T) {
+	t.Parallel()
+	machines := withSkiff(t, "first", "second")
+	line, _, _ := installMaster(t, machines[0], "")
+	changes, err := connect(t, machines[0].Run("skiff kubeconfig")).client.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=second"})
+	harness.Check(t, err)
+	defer changes.Stop()
+	machines[1].Run(line)
+	contains(t, fmt.Sprint((<-changes.ResultChan()).Object.(*corev1.Node).Labels), corev1.LabelHostname+":second", corev1.LabelOSStable+":linux")
+}
