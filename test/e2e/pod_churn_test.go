@@ -123,6 +123,7 @@ func TestPodChurnWithCrashesRunsEachOnce(t *testing.T) {
 
 	s.check(s.pods().DeleteCollection(t.Context(), *metav1.NewDeleteOptions(1), metav1.ListOptions{}))
 	// A kill seldom falls inside a write, so these stand for the files that it would leave.
+	c.OnNode(podNode, "mkdir", "-p", "/var/lib/skiff/agent/network") // no agent may have lived long enough to save a copy
 	c.OnNode(podNode, "touch", "/run/skiff/agent/network/.uid.json.1", "/var/lib/skiff/agent/network/.services.1", "/var/lib/skiff/agent/.devices.json.1")
 	c.Crash(podNode, "agent")
 	s.eventually(func() error {
