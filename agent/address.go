@@ -23,7 +23,7 @@ func locate(server string, choices ...ranges.Addresses) (found ranges.Addresses,
 	}
 	for _, choice := range choices {
 		for _, address := range choice.All() {
-			if links.Assigned(assigned).Holder(address) != 0 {
+			if assigned.Holder(address) != 0 {
 				found = found.With(address)
 			}
 		}
@@ -37,10 +37,10 @@ func locate(server string, choices ...ranges.Addresses) (found ranges.Addresses,
 	}
 	// An IPv6 route outlasts its link's address, and the kernel then offers any other.
 	sink, _ := net.InterfaceByName(servicerules.SinkLink)
-	if address.Is6() && address.IsLinkLocalUnicast() || sink != nil && links.Assigned(assigned).Holder(address) == sink.Index {
+	if address.Is6() && address.IsLinkLocalUnicast() || sink != nil && assigned.Holder(address) == sink.Index {
 		return found, errors.New("the link that leads to the master has no address")
 	}
-	return found.With(links.Assigned(assigned).Lasting(address)), nil
+	return found.With(assigned.Lasting(address)), nil
 }
 
 // firstAddresses is locate for a start, at which a given address may be yet to come.

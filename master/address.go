@@ -33,7 +33,7 @@ func (c *Config) locate(listening netip.Addr) (whereabouts, error) {
 		return whereabouts{advertised, advertised}, nil
 	}
 	assigned, _ := links.Addresses(nil) // then there is none beside it
-	if beside := links.Assigned(assigned).Beside(advertised, family); beside.IsValid() && listening.IsUnspecified() {
+	if beside := assigned.Beside(advertised, family); beside.IsValid() && listening.IsUnspecified() {
 		return whereabouts{advertised, beside}, nil
 	}
 	return whereabouts{advertised, loopback}, fmt.Errorf("with the service-range %s pods need the API on %s, and it has only %s; give a pod-range of that family, or an --advertise-address of theirs",
@@ -53,7 +53,7 @@ func (c *Config) followAddresses(ctx context.Context, listening netip.Addr) erro
 	return links.Changes.Follow(ctx, func() error {
 		assigned, _ := links.Addresses(nil)
 		holds := func(address netip.Addr) bool {
-			return !address.IsLoopback() && links.Assigned(assigned).Holder(address) != 0
+			return !address.IsLoopback() && assigned.Holder(address) != 0
 		}
 		if holds(c.at.advertised) && holds(c.at.forPods) {
 			return nil

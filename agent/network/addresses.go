@@ -23,7 +23,7 @@ func (n *Network) addressesFor(node *corev1.Node) (found ranges.Addresses) {
 		address := given.Of(family)
 		if !address.IsValid() {
 			assigned, _ := links.Addresses(nil)
-			address = links.Assigned(assigned).Beside(given[0], family, n.Addresses().Of(family), ranges.OfNode(node).Of(family))
+			address = assigned.Beside(given[0], family, n.Addresses().Of(family), ranges.OfNode(node).Of(family))
 		}
 		found = found.With(address)
 	}
@@ -55,7 +55,7 @@ func (n *Network) linkMTU() (int, error) {
 	const usual = 1500
 	assigned, err := links.Addresses(nil)
 	address := n.config.NodeAddresses[0]
-	index := links.Assigned(assigned).Holder(address)
+	index := assigned.Holder(address)
 	if err != nil || index == 0 || address.IsLoopback() {
 		return usual, err
 	}

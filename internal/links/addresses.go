@@ -14,7 +14,7 @@ import (
 )
 
 // Addresses lists the addresses of a link, or of all if it is nil.
-func Addresses(link netlink.Link) ([]netlink.Addr, error) {
+func Addresses(link netlink.Link) (Assigned, error) {
 	return whole(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 }
 
@@ -105,5 +105,5 @@ func (a Assigned) Lasting(address netip.Addr) netip.Addr {
 func Outward() (netip.Addr, error) {
 	ip, err := utilnet.ChooseHostInterface()
 	assigned, listErr := Addresses(nil)
-	return Assigned(assigned).Lasting(AddressOf(ip)), errors.Join(err, listErr)
+	return assigned.Lasting(AddressOf(ip)), errors.Join(err, listErr)
 }

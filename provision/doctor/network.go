@@ -60,7 +60,7 @@ func (p Purpose) checkPorts(ctx context.Context) Finding {
 func (p Purpose) checkAddresses(context.Context) Finding {
 	own, _ := links.Addresses(nil)
 	for _, address := range p.NodeAddress.All() {
-		if links.Assigned(own).Holder(address) == 0 {
+		if own.Holder(address) == 0 {
 			return Finding{Severity: Problem, Text: fmt.Sprintf("%s is not this machine's", address), Remedy: "give the node an address that ip address shows"}
 		}
 	}

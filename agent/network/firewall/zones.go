@@ -34,7 +34,7 @@ func (f *firewalld) zoning(address netip.Addr) (z zoning, err error) {
 	}
 	z.usual, err = ask[string](f, busPath, "getDefaultZone")
 	assigned, listErr := links.Addresses(nil)
-	if holder, missing := netlink.LinkByIndex(links.Assigned(assigned).Holder(address)); missing == nil {
+	if holder, missing := netlink.LinkByIndex(assigned.Holder(address)); missing == nil {
 		for _, e := range z.present {
 			if e.kind == link && e.value == holder.Attrs().Name {
 				z.near = e.zone
